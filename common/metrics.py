@@ -1,0 +1,40 @@
+"""What one process counts. Figures that describe the whole fleet are read from Redis instead."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
+
+
+class Metrics:
+    """Labels stay bounded: kinds, handler ids and outcomes, never an object's name."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+
+        self.passes = self._counter("passes", "Passes over an object, by how they ended.", "resource", "result")
+        self.pass_seconds = self._histogram("pass_duration", "Time from claim to release.", "resource")
+        self.queue_seconds = self._histogram("queue_wait", "Time from due to claimed.", "resource")
+        self.change_seconds = self._histogram("change_to_handled", "Time from a pushed change to Ready.", "resource")
+        self.handler_calls = self._counter("handler_calls", "Handler calls.", "resource", "handler", "outcome")
+        self.handler_seconds = self._histogram("handler_duration", "Time in a handler.", "resource", "handler")
+        self.retries = self._counter("retries", "Failed tries that will be repeated.", "resource")
+        self.hot_loops = self._counter("hot_loops", "Times that an object that wakes itself was slowed.", "resource")
+        self.active_passes = self._gauge("active_passes", "Passes running now.", "livesum")
+        self.max_passes = self._gauge("max_passes", "Passes that can run at once.", "livesum")
+        self.longest_pass = self._gauge("longest_running_pass_seconds", "Age of the oldest running pass.", "livemax")
+
+        self.api_calls = self._counter("api_requests", "The runtime's own API calls.", "method", "code")
+        self.api_seconds = self._histogram("api_request_duration", "Time for an API call, watches aside.", "method")
+
+        self.adds = self._counter("queue_adds", "New versions pushed into the queue.", "resource")
+        self.relists = self._counter("relists", "Full lists of a kind.", "resource", "reason")
+        self.leader = self._gauge("watcher_leader", "1 for the active watcher, 0 for a standby.", "livemax")
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return Counter(f"oarlock_{name}_total", text, labels, registry=self.registry)
+
+    def _histogram(self, name: str, text: str, *labels: str) -> Histogram:
+        return Histogram(f"oarlock_{name}_seconds", text, labels, registry=self.registry, buckets=_SECONDS)
+
+    def _gauge(self, name: str, text: str, across_processes: str) -> Gauge:
+        return Gauge(f"oarlock_{name}", text, registry=self.registry, multiprocess_mode=across_processes)  # type: ignore[arg-type]

@@ -1,0 +1,21 @@
+"""How an operator is run, and the default for each choice."""
+
+from dataclasses import dataclass, field
+
+from oarlock.common.plan import Affinity
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str
+    redis: str = field(repr=False)  # a URL, which may hold a password
+    namespaces: tuple[str, ...] = ()  # names and globs; none means all
+    affinity: Affinity | None = None  # None leaves it to the handlers' dialect
+    processes: int = 1
+    threads: int = 16
+    lease: float = 10.0  # seconds after which a silent worker's or watcher's work goes to another
+    grace: float = 25.0  # seconds that running handlers get to finish after SIGTERM
+    slow_pass: float = 60.0  # seconds after which a pass is reported with its stack
+    queue: str | None = None  # the RQ queue for handlers that name none
+    max_concurrency: int | None = None  # passes at once, in the whole fleet
+    api_qps: float | None = None  # the runtime's own API calls a second, in the whole fleet

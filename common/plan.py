@@ -1,0 +1,108 @@
+"""What workers tell the watcher about their code, as plain data."""
+
+import hashlib
+import zlib
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import orjson
+
+from oarlock.common.errors import UsageError
+from oarlock.common.resources import Json, Resource
+
+SHARDS = 64
+ANY_LANE = "any"
+SINGLE_SHARD = "0"
+
+
+@dataclass(frozen=True)
+class Affinity:
+    """What must share a process."""
+
+    mode: str = "none"
+    argument: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        mode, colon, argument = text.partition(":")
+        if (mode in ("none", "single", "object", "namespace") and not colon) or (
+            mode in ("label", "field") and argument
+        ):
+            return cls(mode, argument)
+        raise UsageError(f"{text!r} is not an affinity. Use none, single, object, namespace, label:KEY or field:PATH.")
+
+    def __str__(self) -> str:
+        return f"{self.mode}:{self.argument}" if self.argument else self.mode
+
+    def lane(self, body: Json, *, daemons: bool) -> str:
+        """Where an object queues: in the lane that every worker serves, or in that of its shard."""
+        if self.mode == "single":
+            return SINGLE_SHARD
+        if self.mode == "none" and not daemons:
+            return ANY_LANE
+        value = self._value(body)
+        if value is None:
+            value = body["metadata"]["uid"]
+        return str(zlib.crc32(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)) % SHARDS)
+
+    def _value(self, body: Json) -> Any:
+        if self.mode == "namespace":
+            return body["metadata"].get("namespace", "")
+        if self.mode == "label":
+            return (body["metadata"].get("labels") or {}).get(self.argument)
+        if self.mode == "field":
+            value: Any = body
+            for step in self.argument.split("."):
+                value = value.get(step) if isinstance(value, dict) else None
+            return value
+        return None
+
+
+@dataclass(frozen=True)
+class PlannedKind:
+    """One kind that a plan needs watched."""
+
+    group: str
+    version: str
+    plural: str
+    kind: str
+    namespaced: bool
+    handlers: tuple[str, ...] = ()  # sorted ids
+    selector: str = ""  # a label selector that all of its handlers share, for the server to apply
+    daemons: bool = False  # its objects stay in one process whatever the affinity
+    indexed: bool = False  # every process follows its changes
+
+    @property
+    def resource(self) -> Resource:
+        return Resource(self.group, self.version, self.plural, kind=self.kind, namespaced=self.namespaced)
+
+
+@dataclass(frozen=True)
+class Plan:
+    kinds: tuple[PlannedKind, ...]
+    namespaces: tuple[str, ...] = ()  # names and globs; none means all
+    affinity: str = "none"
+    missing: tuple[str, ...] = ()  # selectors that match no kind yet
+
+    @cached_property
+    def id(self) -> str:
+        return hashlib.blake2b(self.encode(), digest_size=6).hexdigest()
+
+    @cached_property
+    def by_kind(self) -> dict[str, PlannedKind]:
+        return {kind.resource.id: kind for kind in self.kinds}
+
+    def encode(self) -> bytes:
+        return orjson.dumps(asdict(self))
+
+    @classmethod
+    def decode(cls, data: bytes | str) -> Self:
+        """Read a plan, passing over what a later release may have added."""
+        raw = orjson.loads(data)
+        known = PlannedKind.__dataclass_fields__
+        kinds = (
+            PlannedKind(**{k: tuple(v) if isinstance(v, list) else v for k, v in kind.items() if k in known})
+            for kind in raw["kinds"]
+        )
+        return cls(tuple(kinds), tuple(raw["namespaces"]), raw["affinity"], tuple(raw["missing"]))

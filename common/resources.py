@@ -1,0 +1,57 @@
+"""A kind of object, as the API server describes it."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+Json: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Resource:
+    """One version of one kind. Two resources are equal when their group, version and plural are."""
+
+    group: str
+    version: str
+    plural: str
+    kind: str = ""
+    singular: str = ""
+    shortcuts: frozenset[str] = frozenset()
+    categories: frozenset[str] = frozenset()
+    subresources: frozenset[str] = frozenset()
+    namespaced: bool = True
+    preferred: bool = True
+    verbs: frozenset[str] = frozenset()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Resource):
+            return NotImplemented
+        return (self.group, self.version, self.plural) == (other.group, other.version, other.plural)
+
+    def __hash__(self) -> int:
+        return hash((self.group, self.version, self.plural))
+
+    def __repr__(self) -> str:
+        return f"{self.plural}.{self.version}.{self.group}".rstrip(".")
+
+    @property
+    def id(self) -> str:
+        """The kind's name in keys, metrics and logs. It has no version, as every version shows the same objects."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def secret(self) -> bool:
+        """Whether its objects' content must stay out of Redis, annotations and logs."""
+        return self.id == "secrets"
+
+    def path(self, namespace: str | None = None, name: str | None = None, subresource: str | None = None) -> str:
+        """The URL path of the collection, of one object or of its subresource."""
+        parts = ["apis", self.group, self.version] if self.group else ["api", self.version]
+        if namespace and self.namespaced:
+            parts += ["namespaces", namespace]
+        parts += [part for part in (self.plural, name, subresource) if part]
+        return "".join(f"/{quote(part, safe='')}" for part in parts)

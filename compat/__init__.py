@@ -1,0 +1,1 @@
+"""The interface of kopf, on the engine of Oarlock."""

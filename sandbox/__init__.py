@@ -1,0 +1,1 @@
+"""A throwaway real cluster and Redis, on loopback."""

@@ -1,0 +1,1 @@
+"""Write Kubernetes operators as plain Python functions."""

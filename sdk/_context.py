@@ -1,0 +1,51 @@
+"""Lets helpers such as `adopt` and `apply` find the handler call that they are used in."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from oarlock._handlers import Handler
+from oarlock.common.errors import UsageError
+from oarlock.common.resources import Json, Resource
+
+
+class Services(Protocol):
+    """What the runtime does on behalf of handlers."""
+
+    def post_event(self, reference: Json, *, type: str, reason: str, message: str) -> None: ...
+
+    def apply(self, call: "Call", manifest: Json, *, adopt: bool, force: bool) -> Json: ...
+
+    def get(self, call: "Call", resource: str | tuple[str, ...], name: str, namespace: str | None) -> Json | None: ...
+
+    def list(
+        self, call: "Call", resource: str | tuple[str, ...], namespace: str | None, labels: Json | None
+    ) -> list[Json]: ...
+
+
+@dataclass
+class Call:
+    """One call of one handler."""
+
+    handler: Handler
+    arguments: dict[str, Any]
+    services: Services
+    resource: Resource | None = None  # None, like the body, in a handler that belongs to no kind
+    body: Json | None = None
+    subhandlers: list[Handler] = field(default_factory=list)  # registered and not yet run
+    run_subhandlers: Callable[[Sequence[Handler]], None] | None = None  # blocks; raises while any is unfinished
+    applied: list[list[str]] = field(default_factory=list)  # [apiVersion, plural, namespace, name, uid] per child
+
+
+CURRENT: ContextVar[Call] = ContextVar("oarlock.call")
+
+
+def current(helper: str) -> Call:
+    try:
+        return CURRENT.get()
+    except LookupError:
+        raise UsageError(
+            f"{helper}() works only inside a handler. In a thread of your own, run it under"
+            " contextvars.copy_context(), or use asyncio.to_thread()."
+        ) from None

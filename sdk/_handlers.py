@@ -1,0 +1,124 @@
+"""A registered function and its options, as data."""
+
+import enum
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from dataclasses import field as default
+from typing import Any
+
+from oarlock.common.selectors import Selector
+
+
+class Trigger(enum.StrEnum):
+    """What a handler is for: the name of its decorator."""
+
+    CREATE = "create"
+    UPDATE = "update"
+    FIELD = "field"
+    DELETE = "delete"
+    RESUME = "resume"
+    RECONCILE = "reconcile"
+    TIMER = "timer"
+    EVENT = "event"
+    DAEMON = "daemon"
+    INDEX = "index"
+    FAILURE = "failure"
+    VALIDATE = "validate"
+    MUTATE = "mutate"
+    STARTUP = "startup"
+    CLEANUP = "cleanup"
+    LOGIN = "login"
+    PROBE = "probe"
+
+
+class Reason(enum.StrEnum):
+    """The `reason` argument: why a change handler is being called."""
+
+    CREATE = "create"
+    UPDATE = "update"
+    DELETE = "delete"
+    RESUME = "resume"
+    NOOP = "noop"
+    FREE = "free"
+    GONE = "gone"
+
+
+class ErrorsMode(enum.Enum):
+    """What an exception other than `TemporaryError` and `PermanentError` counts as."""
+
+    IGNORED = enum.auto()
+    TEMPORARY = enum.auto()
+    PERMANENT = enum.auto()
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Names one object. Without a namespace, it is looked for beside the object being handled."""
+
+    resource: str | tuple[str, ...]
+    name: str
+    _: KW_ONLY
+    namespace: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requeue:
+    """Returned by a reconciler that wants to run again in `after` seconds. It is no failure."""
+
+    after: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Handler:
+    fn: Callable[..., Any]
+    id: str
+    trigger: Trigger
+    selector: Selector | None = None  # None for those that belong to no kind, such as startup
+    param: Any = None
+
+    # Filters. None stands for "not given".
+    labels: Mapping[str, Any] | None = None
+    annotations: Mapping[str, Any] | None = None
+    when: Callable[..., Any] | None = None
+    field: tuple[str, ...] | None = None
+    value: Any = None
+    old: Any = None
+    new: Any = None
+
+    # Failures
+    errors: ErrorsMode | None = None
+    timeout: float | None = None
+    retries: int | None = None
+    backoff: float | None = None
+
+    # Where and when it may run
+    lock: str | Callable[..., str | None] | None = None
+    needs: Callable[..., Ref | Iterable[Ref] | None] | None = None
+    queue: str | None = None
+    time_limit: float | None = None
+
+    observe: bool = False  # create, update, field, resume: keep the record in Redis and never write to the object
+    optional: bool = False  # delete: add no finalizer
+    deleted: bool = False  # resume: also for objects that are being deleted
+
+    # Timers and daemons
+    interval: float | None = None
+    idle: float | None = None
+    sharp: bool = False
+    initial_delay: float | Callable[..., float] | None = None
+    cancellation_backoff: float | None = None
+    cancellation_timeout: float | None = None
+    cancellation_polling: float | None = None
+
+    # Reconcilers
+    owns: tuple[Selector, ...] = ()
+    watches: Mapping[Selector, Callable[..., Any]] = default(default_factory=dict)
+    prune: bool = False  # delete the children that an earlier call applied and this one did not
+    ready: bool = False  # keep a Ready condition in the object's status
+
+    # Admission
+    operations: frozenset[str] | None = None
+    subresource: str | None = None
+    persistent: bool = False
+    side_effects: bool = False
+    ignore_failures: bool = False

@@ -1,0 +1,1 @@
+"""What Oarlock serves over HTTP."""

@@ -1,0 +1,1 @@
+"""Claims objects from the queue, runs their handlers and records the progress."""
