@@ -1,0 +1,119 @@
+"""Log lines, for people and for machines, that say which process and which object they are about."""
+
+import logging
+import re
+import sys
+from collections.abc import Mapping, MutableMapping
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from oarlock.common.resources import Json, Resource
+
+_OBJECTS = logging.getLogger("oarlock.objects")
+
+# At DEBUG these print bodies, headers and tokens.
+_INDISCREET = (
+    *("kubernetes", "kubernetes_asyncio", "urllib3", "requests_oauthlib", "oauthlib", "google.auth"),
+    *("websocket", "httpcore", "hpack", "botocore", "redis", "rq", "watchfiles"),
+)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+
+
+def configure(level: int = logging.INFO, format: str = "text", *, internals: bool = False) -> None:
+    """Send all logging to stderr. The runtime's own DEBUG lines need `internals` as well as the level."""
+    handler = _Handler(sys.stderr)
+    handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
+    root = logging.getLogger()
+    root.handlers = [*(other for other in root.handlers if not isinstance(other, _Handler)), handler]
+    root.setLevel(level)
+    logging.getLogger("oarlock").setLevel(level if internals else max(level, logging.INFO))
+    _OBJECTS.setLevel(level)
+    for name in (*_INDISCREET, "asyncio"):
+        logging.getLogger(name).setLevel(max(level, logging.WARNING))
+    logging.captureWarnings(True)
+
+
+def name_process(name: str) -> None:
+    """Set what this process is called in its log lines."""
+    _Formatter.process = name
+
+
+class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
+    """The `logger` that handlers get. Each of its records names the object in `record.object`."""
+
+    def __init__(self, resource: Resource, body: Mapping[str, Any]) -> None:
+        metadata = body.get("metadata") or {}
+        self._object = {
+            "apiVersion": resource.api_version,
+            "kind": resource.kind or body.get("kind"),
+            "namespace": metadata.get("namespace"),
+            "name": metadata.get("name"),
+            "uid": metadata.get("uid"),
+        }
+        super().__init__(_OBJECTS, {"object": self._object})
+
+    def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, MutableMapping[str, Any]]:
+        kwargs["extra"] = {**(kwargs.get("extra") or {}), "object": self._object}
+        return msg, kwargs
+
+
+class _Handler(logging.StreamHandler[Any]):
+    """Marks our handler, so that configuring twice does not print twice."""
+
+
+class _Formatter(logging.Formatter):
+    process = "main"
+
+    def _trace(self, record: logging.LogRecord) -> str:
+        exception = self.formatException(record.exc_info) if record.exc_info and record.exc_info[0] else None
+        return "\n".join(part for part in (exception, record.stack_info) if part)
+
+
+class TextFormatter(_Formatter):
+    """Only a record's first line starts at the margin, so no text can pass for a record of its own."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = record.getMessage()
+        if isinstance(about := getattr(record, "object", None), dict):
+            path = "/".join(str(about[key]) for key in ("namespace", "name") if about.get(key))
+            text = f"[{about.get('kind')} {path}] {text}"
+        elif record.name != "root" and not record.name.startswith("oarlock."):
+            text = f"{record.name}: {text}"
+        if trace := self._trace(record):
+            text = f"{text}\n{trace}"
+        text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.rstrip("\n")).replace("\n", "\n    | ")
+        when = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')}.{int(record.msecs):03}"
+        return f"{when} {record.levelname:<7} {self.process}[{record.process}] {text}"
+
+
+class JsonFormatter(_Formatter):
+    """One JSON object a line. What a caller passed as `extra=` becomes fields."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line: Json = {
+            "timestamp": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "severity": record.levelname.lower(),
+            "message": record.getMessage(),
+            "logger": record.name,
+            "process": self.process,
+            "pid": record.process,
+        }
+        if trace := self._trace(record):
+            line["traceback"] = trace
+        line |= {key: value for key, value in vars(record).items() if key not in _RECORD_FIELDS and key not in line}
+        try:
+            return orjson.dumps(line, default=str).decode()
+        except orjson.JSONEncodeError:
+            return orjson.dumps({key: _encodable(value) for key, value in line.items()}, default=str).decode()
+
+
+def _encodable(value: Any) -> Any:
+    """Spell out what JSON cannot hold, such as a lone surrogate or a cycle, so that the line is not lost."""
+    try:
+        orjson.dumps(value, default=str)
+    except orjson.JSONEncodeError:
+        return str(value).encode(errors="backslashreplace").decode()
+    return value

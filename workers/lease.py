@@ -1,0 +1,66 @@
+"""A worker process's lease, as it and its supervisor both see it."""
+
+import mmap
+import os
+import time
+
+# Each slot has one writer, so no lock is needed that a killed process could take with it.
+_SLOTS = _BY_SUPERVISOR, _BY_WORKER, _BEAT, _KILL_AT, _ENDED = range(5)
+
+
+class Lease:
+    """Made by the supervisor before it forks. Times are `time.monotonic()`, which all of a host's processes share."""
+
+    def __init__(self, id: str, replica: str, replica_started: float, seconds: float) -> None:
+        self.id = id
+        self.replica = replica  # the same for all of one supervisor's workers
+        self.replica_started = replica_started  # by the wall clock
+        self.seconds = seconds
+        self._supervisor = os.getpid()
+        self._shared = memoryview(mmap.mmap(-1, 8 * len(_SLOTS))).cast("d")
+
+    def extend(self, asked_at: float) -> None:
+        """Note a grant from Redis. `asked_at` is taken before the call, so ours runs out first."""
+        if self.started and not self.valid():
+            return  # its locks may be another worker's by now
+        if not self.started:
+            self.beat()
+        slot = _BY_SUPERVISOR if os.getpid() == self._supervisor else _BY_WORKER
+        self._shared[slot] = max(self._shared[slot], asked_at + self.seconds)
+
+    def end(self) -> None:
+        """Say that the worker holds nothing any more, so that it may outlive the lease (for its cleanup handlers)."""
+        self._shared[_ENDED] = 1
+
+    def valid(self) -> bool:
+        return not self.ended and time.monotonic() < self.expires
+
+    def beat(self) -> None:
+        """Give the worker's sign of life, about once a second."""
+        self._shared[_BEAT] = time.monotonic()
+
+    def ask_replacement(self, kill_after: float) -> None:
+        """Ask for a new process once this one exits, and to be killed if it has not in `kill_after` seconds."""
+        at = time.monotonic() + kill_after
+        self._shared[_KILL_AT] = min(self.kill_at or at, at)
+
+    @property
+    def started(self) -> bool:
+        return self.expires > 0
+
+    @property
+    def ended(self) -> bool:
+        return bool(self._shared[_ENDED])
+
+    @property
+    def expires(self) -> float:
+        return max(self._shared[_BY_SUPERVISOR], self._shared[_BY_WORKER])
+
+    @property
+    def last_beat(self) -> float:
+        return self._shared[_BEAT]
+
+    @property
+    def kill_at(self) -> float | None:
+        """When a worker that asked for its replacement is to be killed."""
+        return self._shared[_KILL_AT] or None

@@ -1,0 +1,137 @@
+"""The supervisor's half of the leases: it renews them, kills before one runs out, and hands back those of the dead."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+
+import redis
+
+from oarlock.common.queue.leases import Leases
+from oarlock.workers.child import Child, Link
+from oarlock.workers.lease import Lease
+from oarlock.workers.supervisor import TICK, Role
+
+logger = logging.getLogger(__name__)
+
+_SILENCE = 300.0  # seconds without a beat that make a worker hung; one C call may hold the GIL for minutes
+
+
+class Renewer:
+    """The supervisor's chore. Redis is called from a thread, so that no time-out delays a kill."""
+
+    def __init__(self, leases: Leases, seconds: float, silence: float = _SILENCE) -> None:
+        self._leases = leases
+        self._seconds = seconds
+        self._silence = silence
+        self._replica = secrets.token_hex(6)
+        self._started = time.time()
+        self._held: dict[Lease, Child] = {}
+        self._dead: dict[str, float] = {}  # id -> when to give up; the thread's alone while it runs
+        self._newly_dead: list[str] = []
+        self._due = 0.0
+        self._away = False
+        self._thread: threading.Thread | None = None
+
+    def new_lease(self) -> Lease:
+        return Lease(secrets.token_hex(3), self._replica, self._started, self._seconds)
+
+    def hold(self, lease: Lease, child: Child) -> None:
+        self._held[lease] = child
+
+    def hand_back(self, lease: Lease) -> None:
+        del self._held[lease]
+        self._newly_dead.append(lease.id)
+
+    def reason_to_kill(self, lease: Lease) -> str | None:
+        now = time.monotonic()
+        if lease.kill_at is not None and now >= lease.kill_at:
+            return "it asked to be replaced and has not exited"
+        margin = max(self._seconds / 10, 2 * TICK)
+        if lease.started and not lease.ended and now >= lease.expires - margin:
+            return f"its lease is running out, as {self._unfit(lease) or 'Redis has not renewed it'}"
+        return None
+
+    @property
+    def busy(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def step(self) -> None:
+        now = time.monotonic()
+        if now < self._due and not self._newly_dead:
+            return
+        self._due = now + self._seconds / 5
+        # By then Redis has let the lease lapse by itself.
+        self._dead = {id: until for id, until in self._dead.items() if now < until}
+        self._dead |= dict.fromkeys(self._newly_dead, now + 2 * self._seconds)
+        self._newly_dead.clear()
+        renewable = [lease for lease in self._held if lease.valid() and not self._unfit(lease)]
+        if renewable or self._dead:
+            self._thread = threading.Thread(target=self._call, args=(renewable,), name="leases", daemon=True)
+            self._thread.start()
+
+    def _unfit(self, lease: Lease) -> str | None:
+        if self._held[lease].frozen:
+            return "the process is stopped"
+        if time.monotonic() - lease.last_beat > self._silence:
+            return f"it has given no sign of life for {self._silence:g} s"
+        return None
+
+    def _call(self, renewable: list[Lease]) -> None:
+        try:
+            if renewable:
+                asked_at = time.monotonic()
+                renewed = self._leases.renew([lease.id for lease in renewable], self._seconds)
+                # One that is missing may yet join again, as after a wipe of Redis. Only the clock kills.
+                for lease in renewable:
+                    if lease.id in renewed:
+                        lease.extend(asked_at)
+            for id in list(self._dead):
+                self._leases.leave(id)
+                del self._dead[id]
+        except redis.RedisError as error:
+            self._due = min(self._due, time.monotonic() + 2 * TICK)
+            if renewable and not self._away:
+                self._away = True
+                logger.warning("Cannot renew the workers' leases, and will restart them if this lasts: %s", error)
+        else:
+            if self._away:
+                self._away = False
+                logger.info("Redis answers again.")
+
+
+class LeasedRole(Role):
+    """A role whose every process has a lease of its own."""
+
+    def __init__(self, name: str, renewer: Renewer) -> None:
+        super().__init__(name)
+        self.has_joined = False  # whether an earlier process in this role got as far as holding its lease
+        self._renewer = renewer
+
+    def work(self, link: Link, lease: Lease) -> None:
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        self._lease = self._renewer.new_lease()
+
+    def main(self, link: Link) -> None:
+        self._complete_id(os.getpid())
+        self.work(link, self._lease)
+
+    def started(self, child: Child) -> None:
+        self._complete_id(child.pid)
+        self._renewer.hold(self._lease, child)
+
+    def reason_to_kill(self) -> str | None:
+        return self._renewer.reason_to_kill(self._lease)
+
+    def ended(self) -> bool:
+        self.has_joined |= self._lease.started
+        self._renewer.hand_back(self._lease)
+        return self._lease.kill_at is not None
+
+    def _complete_id(self, pid: int) -> None:
+        """The pid is known only after the fork, so each side adds it."""
+        self._lease.id = f"{socket.gethostname()}-{pid}-{self._lease.id}"
