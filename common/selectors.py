@@ -144,7 +144,7 @@ def _read_positionals(positionals: tuple[object, ...]) -> dict[str, Any]:
             name, rest = dotted.split(".", 1)
             version, _, group = rest.partition(".")
             if _VERSION.fullmatch(version):
-                return {"name": name, "version": version, "group": group}
+                return {"name": name, "version": version} | ({"group": group} if group else {})
             return {"name": name, "group": rest}
         case (str() | Everything(),):
             return {"name": positionals[0]}

@@ -1,0 +1,98 @@
+"""Whether a handler is for an object."""
+
+import enum
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Final, TypeAlias
+
+from oarlock._handlers import Handler
+from oarlock.common.jsonable import dig
+
+Predicate: TypeAlias = Callable[..., Any]
+Arguments: TypeAlias = Callable[[], Mapping[str, Any]]  # lazy, as only callbacks need them
+
+_LABEL = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+
+
+class Presence(enum.Enum):
+    PRESENT = enum.auto()
+    ABSENT = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Missing(enum.Enum):
+    MISSING = enum.auto()
+
+
+PRESENT: Final = Presence.PRESENT
+"""As a criterion: any value, even an empty one."""
+
+ABSENT: Final = Presence.ABSENT
+"""As a criterion: no value."""
+
+MISSING: Final = Missing.MISSING
+"""In place of a value that is not there."""
+
+
+def not_(fn: Predicate) -> Predicate:
+    """A filter that passes when `fn` does not."""
+    return lambda *args, **kwargs: not fn(*args, **kwargs)
+
+
+def all_(fns: Iterable[Predicate]) -> Predicate:
+    """A filter that passes when all of `fns` do."""
+    kept = tuple(fns)
+    return lambda *args, **kwargs: all(fn(*args, **kwargs) for fn in kept)
+
+
+def any_(fns: Iterable[Predicate]) -> Predicate:
+    """A filter that passes when any of `fns` does."""
+    kept = tuple(fns)
+    return lambda *args, **kwargs: any(fn(*args, **kwargs) for fn in kept)
+
+
+def none_(fns: Iterable[Predicate]) -> Predicate:
+    """A filter that passes when none of `fns` does."""
+    return not_(any_(fns))
+
+
+def matches_value(criterion: Any, value: Any, arguments: Arguments) -> bool:
+    """Whether a value, or MISSING, meets a criterion. None is no criterion, and anything meets it."""
+    if criterion is None:
+        return True
+    if isinstance(criterion, Presence):
+        return (value is MISSING) == (criterion is ABSENT)
+    if callable(criterion):
+        return bool(criterion(None if value is MISSING else value, **arguments()))
+    return bool(value == criterion)
+
+
+def matches_metadata(handler: Handler, body: Mapping[str, Any], arguments: Arguments) -> bool:
+    """Whether the body meets the handler's `labels=` and `annotations=`."""
+    return all(
+        matches_value(criterion, dig(body, ("metadata", section, key), MISSING), arguments)
+        for section, criteria in (("labels", handler.labels), ("annotations", handler.annotations))
+        if criteria
+        for key, criterion in criteria.items()
+    )
+
+
+def label_selector(handlers: Iterable[Handler]) -> str:
+    """The static label criteria that all the handlers share, for the API server to apply."""
+    terms = [{_term(key, criterion) for key, criterion in (handler.labels or {}).items()} for handler in handlers]
+    return ",".join(sorted(filter(None, set.intersection(*terms)))) if terms else ""
+
+
+def _term(key: str, criterion: Any) -> str | None:
+    # What is no valid label could read as selector syntax. Leaving it out only widens the watch.
+    prefix, slash, name = key.rpartition("/")
+    if not _LABEL.fullmatch(name) or (slash and not (len(prefix) <= 253 and _DOMAIN.fullmatch(prefix))):
+        return None
+    if isinstance(criterion, Presence):
+        return key if criterion is PRESENT else "!" + key
+    if isinstance(criterion, str) and (not criterion or _LABEL.fullmatch(criterion)):
+        return "=".join((key, criterion))  # not formatted, which would give a str-valued enum's name
+    return None

@@ -1,0 +1,120 @@
+"""The changes that a handler asks for."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, TypeAlias
+
+from oarlock._views import View
+from oarlock.common.jsonable import jsonable, merge, same
+from oarlock.common.resources import Json
+
+PatchFn: TypeAlias = Callable[[Any], object]
+
+
+class PatchView(View, MutableMapping[str, Any]):
+    """One part of a patch. It comes into being with the first write, so reading leaves the patch empty."""
+
+    __slots__ = ()
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        part: Any = self._source
+        for step in self._path:
+            if part.get(step) is None:
+                part[step] = {}
+            part = part[step]
+        part[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        part: Any = self._now()
+        del part[key]
+
+
+class MetaPatch(PatchView):
+    __slots__ = ()
+
+    @property
+    def labels(self) -> MutableMapping[str, str | None]:
+        return PatchView(self._source, ("metadata", "labels"))
+
+    @property
+    def annotations(self) -> MutableMapping[str, str | None]:
+        return PatchView(self._source, ("metadata", "annotations"))
+
+
+class Patch(dict[str, Any]):
+    """A merge patch, in which None removes a key, and `fns`: functions that edit the latest body in place."""
+
+    def __init__(
+        self,
+        src: Mapping[str, Any] | None = None,
+        body: Mapping[str, Any] | None = None,
+        fns: Iterable[PatchFn] = (),
+    ) -> None:
+        super().__init__({} if src is None else src)
+        self._body = body
+        self.fns: list[PatchFn] = [*(src.fns if isinstance(src, Patch) else ()), *fns]
+
+    def __bool__(self) -> bool:
+        return bool(len(self) or self.fns)
+
+    def __repr__(self) -> str:
+        parts = ([super().__repr__()] if len(self) else []) + ([f"fns={self.fns!r}"] if self.fns else [])
+        return f"Patch({', '.join(parts)})"
+
+    def clear(self) -> None:
+        super().clear()
+        self.fns.clear()
+
+    @property
+    def metadata(self) -> MetaPatch:
+        return MetaPatch(self, ("metadata",))
+
+    @property
+    def meta(self) -> MetaPatch:
+        return self.metadata
+
+    @property
+    def spec(self) -> MutableMapping[str, Any]:
+        return PatchView(self, ("spec",))
+
+    @property
+    def status(self) -> MutableMapping[str, Any]:
+        return PatchView(self, ("status",))
+
+    def as_json_patch(self, body: Mapping[str, Any] | None = None) -> list[Json]:
+        """The JSON Patch (RFC 6902) with the same effect on `body`, by default the one that it was made for."""
+        if not self:
+            return []
+        body = self._body if body is None else body
+        if body is None:
+            raise ValueError("A JSON Patch is relative to a body. Pass one: patch.as_json_patch(body).")
+        old = jsonable(body, "body")
+        new = merge(jsonable(old, "body"), _effective(jsonable(self, "patch"), old))
+        for fn in self.fns:
+            fn(new)
+        return list(_operations("", old, jsonable(new, "body")))
+
+
+def _effective(patch: Json, target: Any) -> Json:
+    """Drops removals of what is not there, which would otherwise leave their parents behind, empty."""
+    present = target if isinstance(target, dict) else {}
+    result = {}
+    for key, value in patch.items():
+        if isinstance(value, dict) and value:
+            if inner := _effective(value, present.get(key)):
+                result[key] = inner
+        elif value is not None or key in present:
+            result[key] = value
+    return result
+
+
+def _operations(pointer: str, old: Json, new: Json) -> Iterator[Json]:
+    for key in old | new:
+        path = f"{pointer}/{key.replace('~', '~0').replace('/', '~1')}"
+        if key not in new:
+            yield {"op": "remove", "path": path}
+        elif key not in old:
+            yield {"op": "add", "path": path, "value": new[key]}
+        elif isinstance(old[key], dict) and isinstance(new[key], dict):
+            yield from _operations(path, old[key], new[key])
+        elif not same(old[key], new[key]):
+            yield {"op": "replace", "path": path, "value": new[key]}

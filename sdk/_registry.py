@@ -1,0 +1,64 @@
+"""Where the decorators put handlers."""
+
+import inspect
+from collections.abc import Iterable
+
+from oarlock._functions import function_id, place
+from oarlock._handlers import Handler, Trigger
+from oarlock.common.errors import UsageError
+
+# Nothing is stored or looked up under their ids, so any number of them may be called `_`.
+_UNRECORDED = frozenset({Trigger.STARTUP, Trigger.CLEANUP, Trigger.LOGIN, Trigger.EVENT, Trigger.FAILURE})
+# Each of these has ids of its own. All others share the object's record and status.
+_APART = _UNRECORDED | {Trigger.PROBE, Trigger.INDEX}
+
+
+class Registry:
+    """An operator's handlers, in the order in which they were declared."""
+
+    def __init__(self) -> None:
+        self.handlers: list[Handler] = []
+
+    def add(self, handler: Handler) -> None:
+        for other in self.handlers:
+            if other.id == handler.id and other.selector == handler.selector:
+                _check_pair(other, handler)
+        self.handlers.append(handler)
+
+    def of(self, *triggers: Trigger) -> list[Handler]:
+        return [handler for handler in self.handlers if handler.trigger in triggers]
+
+
+_default = Registry()
+
+
+def get_default_registry() -> Registry:
+    """The registry of the decorators that are given no `registry=`."""
+    return _default
+
+
+def set_default_registry(registry: Registry) -> None:
+    global _default  # noqa: PLW0603
+    _default = registry
+
+
+def check_ids(handlers: Iterable[Handler]) -> None:
+    """Refuses two functions with one id among the handlers of one kind."""
+    seen: dict[str, list[Handler]] = {}
+    for handler in handlers:
+        for other in seen.setdefault(handler.id, []):
+            _check_pair(other, handler)
+        seen[handler.id].append(handler)
+
+
+def _check_pair(first: Handler, second: Handler) -> None:
+    if inspect.unwrap(first.fn) == inspect.unwrap(second.fn):
+        return
+    if first.trigger != second.trigger and {first.trigger, second.trigger} & _APART:
+        return
+    if first.trigger in _UNRECORDED and first.id.startswith((function_id(first.fn), function_id(second.fn))):
+        return
+    cure = "Rename one, or give it another id=."
+    if place(first.fn) == place(second.fn):
+        cure = "If they are made in a loop or by a factory, give each its own id=. If not, the file is imported twice."
+    raise UsageError(f"Two handlers have the id {first.id!r}: {place(first.fn)} and {place(second.fn)}. {cure}")
