@@ -1,0 +1,142 @@
+"""Which kinds the API server serves."""
+
+import logging
+import threading
+from collections.abc import Iterable
+from dataclasses import replace
+from urllib.parse import quote
+
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.errors import ApiError, NotFound
+from oarlock.common.resources import Json, Resource
+from oarlock.common.selectors import Selector
+
+logger = logging.getLogger(__name__)
+
+
+class Discovery:
+    """Asks only about the groups that it needs, and remembers the answers until `refresh`. Thread-safe."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._lock = threading.RLock()
+        self._groups: dict[str, Json] | None = None  # every group, once a selector has needed them all
+        self._kinds: dict[str, list[Resource]] = {}  # by group
+        self._last_seen: dict[str, list[Resource]] = {}  # by group version; stands in while that is broken
+        self._broken: set[str] = set()  # group versions that have been warned about
+
+    def refresh(self) -> None:
+        with self._lock:
+            self._groups = None
+            self._kinds = {}
+
+    def resolve(self, selector: Selector) -> list[Resource]:
+        """The kinds that match now, which may be none."""
+        with self._lock:
+            groups = ["", *self._all_groups()] if selector.group is None else [selector.group]
+            return selector.select([resource for group in groups for resource in self._group(group)])
+
+    def find(self, resource: str | tuple[str, ...]) -> Resource:
+        """The one kind that a name such as "pods" or ("example.dev", "v1", "records") stands for."""
+        selector = Selector.parse(resource) if isinstance(resource, str) else Selector.parse(*resource)
+        found = self.resolve(selector)
+        if not found:
+            self._forget(selector.group)
+            found = self.resolve(selector)
+        if not found:
+            raise UsageError(f"The cluster has no kind {selector}. See `kubectl api-resources`, or install its CRD.")
+        if len(found) > 1:
+            raise UsageError(f"{selector} could be {_names(found)}. Name one of them in full.")
+        return found[0]
+
+    def for_manifest(self, api_version: str, kind: str) -> Resource:
+        """The kind that a manifest's `apiVersion` and `kind` stand for."""
+        group, _, version = api_version.rpartition("/")
+        with self._lock:
+            for _ in range(2):
+                candidates = [resource for resource in self._group(group) if resource.kind == kind]
+                for resource in candidates:
+                    if resource.version == version:
+                        return resource
+                self._forget(group)
+        cure = f"Use {_names(candidates)}." if candidates else "Check the spelling, or install its CRD first."
+        raise UsageError(f"The cluster has no kind {kind} in {api_version}. {cure}")
+
+    def _forget(self, group: str | None) -> None:
+        if group is None:
+            self.refresh()
+        else:
+            with self._lock:
+                self._groups = None
+                self._kinds.pop(group, None)
+
+    def _all_groups(self) -> dict[str, Json]:
+        if self._groups is None:
+            self._groups = {group["name"]: group for group in self._api.request("GET", "/apis")["groups"]}
+        return self._groups
+
+    def _group(self, group: str) -> list[Resource]:
+        if group not in self._kinds:
+            kinds: list[Resource] = []
+            for version in self._versions(group):
+                # A kind that the group's preferred version lacks is preferred in the best version that has it.
+                taken = {resource.plural for resource in kinds}
+                kinds += [replace(r, preferred=r.plural not in taken) for r in self._version(group, version)]
+            self._kinds[group] = kinds
+        return self._kinds[group]
+
+    def _versions(self, group: str) -> list[str]:
+        """A group's versions, best first."""
+        if not group:
+            return ["v1"]
+        # The aggregator answers this itself, also for a group whose own server is down.
+        described = self._all_groups().get(group, {})
+        versions = [described.get("preferredVersion"), *described.get("versions", ())]
+        return list(dict.fromkeys(version["version"] for version in versions if version))
+
+    def _version(self, group: str, version: str) -> list[Resource]:
+        path = f"/apis/{quote(group)}/{quote(version)}" if group else f"/api/{version}"
+        try:
+            entries = self._api.request("GET", path, timeout=5).get("resources") or []
+        except NotFound:
+            entries = []
+        except ApiError as error:
+            if not group or error.status in (401, 429):
+                raise
+            self._api.request("GET", "/api")  # raises if the trouble is not this group's alone
+            if path not in self._broken:
+                self._broken.add(path)
+                logger.warning("The kinds of %s/%s cannot be discovered for now: %s", group, version, error)
+            return self._last_seen.get(path, [])
+        self._broken.discard(path)
+        self._last_seen[path] = _resources(group, version, entries)
+        return self._last_seen[path]
+
+
+def _resources(group: str, version: str, entries: list[Json]) -> list[Resource]:
+    subresources: dict[str, set[str]] = {}
+    for entry in entries:
+        plural, slash, subresource = entry["name"].partition("/")
+        if slash:
+            subresources.setdefault(plural, set()).add(subresource)
+    return [
+        Resource(
+            group,
+            version,
+            entry["name"],
+            kind=entry["kind"],
+            singular=entry.get("singularName") or entry["kind"].lower(),
+            shortcuts=frozenset(entry.get("shortNames") or ()),
+            categories=frozenset(entry.get("categories") or ()),
+            subresources=frozenset(subresources.get(entry["name"], ())),
+            namespaced=entry["namespaced"],
+            verbs=frozenset(entry.get("verbs") or ()),
+        )
+        for entry in entries
+        if "/" not in entry["name"]
+    ]
+
+
+def _names(resources: Iterable[Resource]) -> str:
+    return " or ".join(sorted(map(repr, resources)))

@@ -1,0 +1,148 @@
+"""Reading a login from kubeconfig files.
+
+The `kubernetes` package runs exec plugins and auth providers. Plain values are read here, because that package takes
+most of a second to import, stops at a second YAML document and never reads a token file again.
+"""
+
+import base64
+import binascii
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.login import Login
+from oarlock.common.resources import Json
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    documents: list[Json]
+
+    def save(self) -> None:
+        self.path.write_text(yaml.safe_dump_all(self.documents))
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A cluster, user or context, with the file that its relative paths start from."""
+
+    values: Json
+    file: _File
+
+    def text(self, key: str) -> str | None:
+        return str(self.values.get(key) or "").strip() or None
+
+    def path(self, key: str) -> str | None:
+        name = self.text(key)
+        return str(self.file.path.parent / name) if name else None
+
+    def pem(self, key: str) -> bytes | None:
+        try:
+            if data := self.text(f"{key}-data"):
+                return base64.b64decode(data)
+            path = self.path(key)
+            return Path(path).read_bytes() if path else None
+        except (OSError, binascii.Error, ValueError) as error:
+            raise UsageError(f"The {key} in {self.file.path} cannot be read ({error}). Correct it.") from None
+
+
+def read(paths: Sequence[Path]) -> Login:
+    """The login of the current context. As with kubectl, the first file to define a name wins."""
+    files = [_parse(path) for path in paths]
+    currents = (document.get("current-context") for file in files for document in file.documents)
+    current = next(filter(None, currents), None)
+    if current is None:
+        raise UsageError(
+            f"No current context is set in {', '.join(map(str, paths))}. Choose one with `kubectl config use-context`."
+        )
+    context = _find(files, "context", current)
+    cluster = _find(files, "cluster", context.values.get("cluster"))
+    user = _find(files, "user", context.values["user"]) if context.values.get("user") else _Entry({}, context.file)
+    login = Login(
+        server=(cluster.text("server") or "").rstrip("/"),
+        ca=cluster.pem("certificate-authority"),
+        insecure=cluster.values.get("insecure-skip-tls-verify") is True,
+        token=user.text("token"),
+        token_file=user.path("tokenFile"),
+        certificate=user.pem("client-certificate"),
+        key=user.pem("client-key"),
+        tls_server_name=cluster.text("tls-server-name"),
+        proxy=cluster.text("proxy-url"),
+        namespace=context.text("namespace") or "default",
+    )
+    if user.values.get("as"):
+        # Carrying on would act with more rights than the file asks for.
+        raise UsageError(f"Impersonation (`as` in {user.file.path}) is not supported. Use that user's own credentials.")
+    if login.token or login.token_file:
+        return login
+    if user.values.get("exec") or user.values.get("auth-provider"):
+        return _ask_plugin(login, cluster, user)
+    if user.text("username"):
+        pair = f"{user.text('username')}:{user.text('password') or ''}"
+        return replace(login, scheme="Basic", token=base64.b64encode(pair.encode()).decode())
+    return login
+
+
+def _parse(path: Path) -> _File:
+    try:
+        # Given bytes, the parser deals with byte-order marks itself.
+        documents = [document for document in yaml.safe_load_all(path.read_bytes()) if document is not None]
+    except OSError as error:
+        raise UsageError(f"The kubeconfig {path} cannot be read ({error.strerror}). Correct KUBECONFIG.") from None
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, which may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise UsageError(f"The kubeconfig {path} is not valid YAML{where}. Correct it.") from None
+    if not all(isinstance(document, dict) for document in documents):
+        raise UsageError(f"{path} is not a kubeconfig. Point KUBECONFIG at the file that kubectl uses.")
+    return _File(path, documents)
+
+
+def _find(files: list[_File], what: str, name: Any) -> _Entry:
+    for file in files:
+        for document in file.documents:
+            entries = document.get(f"{what}s")
+            for entry in entries if isinstance(entries, list) else ():
+                if isinstance(entry, dict) and entry.get("name") == name:
+                    values = entry.get(what)
+                    return _Entry(values if isinstance(values, dict) else {}, file)
+    where = ", ".join(str(file.path) for file in files)
+    raise UsageError(f"There is no {what} {name!r} in {where}. Add it, or choose another context.")
+
+
+def _ask_plugin(login: Login, cluster: _Entry, user: _Entry) -> Login:
+    from kubernetes.client import Configuration
+    from kubernetes.config.kube_config import KubeConfigLoader
+
+    place = {key: value for key, value in cluster.values.items() if key != "certificate-authority"}
+    if login.ca:
+        place["certificate-authority-data"] = base64.b64encode(login.ca).decode()
+    config = {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": place}],
+        "users": [{"name": "it", "user": user.values}],
+    }
+    failure = f"The credential plugin in {user.file.path} gave no credentials. Log in again, and check with kubectl."
+    result = Configuration()
+    try:
+        # An auth provider may use up its refresh token, so the new one has to be saved.
+        loader = KubeConfigLoader(config, config_base_path=str(user.file.path.parent), config_persister=user.file.save)
+        loader.load_and_set(result)
+        if result.cert_file and result.key_file:
+            certificate, key = Path(result.cert_file).read_bytes(), Path(result.key_file).read_bytes()
+            login = replace(login, certificate=certificate, key=key)
+    except Exception as error:
+        raise UsageError(failure) from error
+    header = result.api_key.get("BearerToken") or result.api_key.get("authorization") or ""
+    token = header.partition(" ")[2].strip() or None
+    if not token and not login.certificate:
+        raise UsageError(failure)
+    expiry = getattr(loader, "expiry", None)
+    return replace(login, token=token, expires=expiry.timestamp() if expiry else None)

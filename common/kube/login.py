@@ -1,0 +1,110 @@
+"""Where the API server is, and who we are to it."""
+
+import atexit
+import ipaddress
+import os
+import ssl
+import tempfile
+import urllib.request
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from oarlock.common.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Login:
+    """One set of credentials. Certificates and keys are PEM text, not paths."""
+
+    server: str
+    ca: bytes | None = field(default=None, repr=False)  # None trusts the system's authorities
+    insecure: bool = False
+    token: str | None = field(default=None, repr=False)
+    scheme: str = "Bearer"  # what stands before the token in the Authorization header
+    token_file: str | None = None  # holds the token, and is read again as it rotates
+    certificate: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
+    tls_server_name: str | None = None
+    proxy: str | None = field(default=None, repr=False)  # a URL; None leaves it to HTTPS_PROXY and NO_PROXY
+    namespace: str = "default"
+    expires: float | None = None  # seconds since 1970
+
+    def __post_init__(self) -> None:
+        if not _is_http_url(self.server):
+            raise UsageError(f"{self.server!r} is not an API server's address. Write it as https://HOST:PORT.")
+        if self.proxy and not _is_http_url(self.proxy):
+            raise UsageError("The proxy for the API server must be an http:// or https:// URL. Correct proxy-url.")
+        if self.token and not (self.token.isascii() and self.token.isprintable()):
+            raise UsageError("The token for the API server holds a line break or another stray character. Remove it.")
+
+    @property
+    def authorization(self) -> str | None:
+        return f"{self.scheme} {self.token}" if self.token else None
+
+    def tls_context(self) -> ssl.SSLContext:
+        # Not `create_default_context`: from Python 3.13 it refuses the authorities of many older clusters.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        try:
+            if self.insecure:
+                context.check_hostname = False
+                context.verify_mode = ssl.CERT_NONE
+            elif self.ca:
+                context.load_verify_locations(as_file(self.ca))
+            else:
+                context.load_default_certs()
+            if self.certificate:
+                context.load_cert_chain(as_file(self.certificate), as_file(self.key) if self.key else None, password="")
+        except ssl.SSLError as error:
+            raise UsageError(
+                f"A certificate or key for {self.server} cannot be used ({error}). Fetch the credentials again."
+            ) from None
+        return context
+
+    def proxy_url(self) -> str | None:
+        """The proxy to go through, chosen as kubectl does."""
+        if self.proxy:
+            return self.proxy
+        server = urlsplit(self.server)
+        proxies = urllib.request.getproxies_environment()
+        proxy = proxies.get(server.scheme)
+        if not proxy or server.hostname == "localhost" or urllib.request.proxy_bypass(server.netloc):
+            return None
+        for network in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+            with suppress(ValueError):
+                if ipaddress.ip_address(server.hostname or "") in ipaddress.ip_network(network.strip(), strict=False):
+                    return None
+        proxy = proxy if "://" in proxy else f"http://{proxy}"
+        if not _is_http_url(proxy):
+            raise UsageError(f"{server.scheme.upper()}_PROXY must be an http:// or https:// URL. Correct or unset it.")
+        return proxy
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+
+
+@cache
+def as_file(content: bytes) -> str:
+    """A path for libraries that take keys only from files. It holds in this process and in its forks."""
+    if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
+        # In memory, so that a killed process leaves no key behind.
+        descriptor = os.memfd_create("oarlock-pem")
+        os.write(descriptor, content)
+        return f"/proc/self/fd/{descriptor}"
+    descriptor, path = tempfile.mkstemp(prefix="oarlock-", suffix=".pem")
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(content)
+    atexit.register(_remove, path, os.getpid())
+    return path
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        Path(path).unlink(missing_ok=True)
