@@ -1,0 +1,198 @@
+"""A worker's side of the queue."""
+
+import secrets
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import orjson
+
+from oarlock.common.plan import Plan
+from oarlock.common.queue.roster import Member
+from oarlock.common.queue.store import Store
+
+_SHARE = 5  # one claim in this many goes to the lowest band that has work
+
+
+@dataclass(slots=True)
+class Claim:
+    """An object whose lock this worker holds."""
+
+    key: str
+    token: str
+    name: str
+    lane: str
+    band: str
+    version: str
+    body: bytes
+    notes: bytes
+    marks: frozenset[str]  # those given to `Store.wake`; also stale, unlisted, dead, listed, moving, interrupted:<id>
+    crashes: int  # passes in a row that died
+    waited: float  # seconds since it was due
+    changed: float | None  # seconds since its oldest unhandled change
+    named: str | None = None  # the named lock that it holds
+
+    @classmethod
+    def decode(cls, row: list[Any]) -> Self:
+        key, token, name, lane, band, version, body, notes, marks, crashes, waited, changed = row
+        return cls(
+            key.decode(),
+            token.decode(),
+            name.decode(),
+            lane.decode(),
+            band.decode(),
+            version.decode(),
+            body,
+            notes,
+            frozenset(marks.decode().split("\n")[:-1]),
+            crashes,
+            waited / 1000,
+            changed / 1000 if changed >= 0 else None,
+        )
+
+    @property
+    def kind(self) -> str:
+        return self.key.partition("/")[0]
+
+
+@dataclass(slots=True)
+class Release:
+    """How a pass ended."""
+
+    claim: Claim
+    version: str  # the latest that the pass took into account
+    body: bytes = b""  # that version, if it came from the API server
+    notes: bytes = b""
+    after: float | None = None  # seconds until the next pass
+    state: str | None = None
+    reason: str | None = None  # why it waits or fails
+    topics: Collection[str] = ()  # what it goes on waiting for
+    gone: bool = False  # the API server has said so
+    forget: bool = False  # if the watcher still does not see it, nothing of it need be kept
+    pin: bool = False  # keep it in this lane, where its daemons run
+    suspect: bool = False  # it has yet to show that it no longer kills its process
+    unfinished: bool = False  # its latest change is not handled yet
+    untouched: bool = False  # there was no pass: leave its notes, marks and state as they were
+    lane: str | None = None  # where it goes next, if not to its own lane
+
+    def encode(self) -> dict[str, Any]:
+        fields = {
+            "key": self.claim.key,
+            "token": self.claim.token,
+            "version": self.version,
+            "state": self.state,
+            "reason": self.reason,
+            "topics": "".join(f"{topic}\n" for topic in self.topics),
+            "gone": self.gone,
+            "forget": self.forget,
+            "pin": self.pin and self.claim.lane,
+            "suspect": self.suspect,
+            "unfinished": self.unfinished,
+            "untouched": self.untouched,
+            "lane": self.lane,
+            "band": self.untouched and self.claim.band,
+        }
+        sent: dict[str, Any] = {name: value for name, value in fields.items() if value}
+        if self.after is not None:
+            sent["after"] = int(self.after * 1000) + 1 if self.after > 0 else 0  # never early
+        return sent
+
+
+class Exchange(NamedTuple):
+    claims: list[Claim]
+    roster_version: int
+    feed: int  # an index that has read the feed this far is as new as these claims
+    next_due: float | None  # seconds until more is due, if that is known
+
+
+class Claims:
+    """Any call may raise `redis.RedisError`. After that, or `EpochChanged`, the next exchange must follow a `join`."""
+
+    def __init__(self, store: Store, worker: str, lease_seconds: float, *, limit: int | None = None) -> None:
+        self.worker = worker
+        self.epoch = ""
+        self._store = store
+        self._lease = round(lease_seconds * 1000)
+        self._limit = limit
+        self._claimed = 0
+
+    def join(
+        self, member: Member, plan: Plan | None = None, held: Sequence[Claim] = (), shards: Iterable[str] = ()
+    ) -> None:
+        """Start or renew the lease, and make Redis agree with what this worker holds."""
+        stated = [
+            {"key": c.key, "token": c.token, "name": c.name, "lane": c.lane, "version": c.version}
+            | ({"named": c.named} if c.named else {})
+            for c in held
+        ]
+        epoch = self._run(
+            "join",
+            [claim.body for claim in held],
+            candidate=secrets.token_hex(6),
+            lease=self._lease,
+            member=orjson.dumps(member).decode(),
+            plan=plan and plan.encode().decode(),
+            plan_id=plan and plan.id,
+            held=stated,
+            shards=list(shards),
+        )
+        self.epoch = epoch.decode()
+
+    def exchange(self, releases: Sequence[Release] = (), lanes: Iterable[str] = (), count: int = 0) -> Exchange:
+        """Release some objects and claim up to `count` that are due, in one atomic step."""
+        share = (self._claimed + count) // _SHARE - self._claimed // _SHARE
+        exchange = self._exchange(releases, lanes=dict.fromkeys(lanes, True), count=count, share=share)
+        self._claimed += len(exchange.claims)
+        return exchange
+
+    def claim(self, key: str) -> Exchange:
+        """Claim one object, due or not, unless it is locked or unknown."""
+        return self._exchange((), key=key)
+
+    def wait(self, lanes: Iterable[str], seconds: float) -> None:
+        """Block until there may be work in one of these shared lanes or in one of our shards."""
+        self._store.redis.blpop([f"{self._store.keys.bell}{name}" for name in (self.worker, *lanes)], seconds)
+
+    def trade_shards(self, give: Iterable[str] = (), take: Iterable[str] = ()) -> set[str]:
+        """Returns those of `take` that were free."""
+        return {shard.decode() for shard in self._run("shards", give=list(give), take=list(take))}
+
+    def starting(self, claim: Claim, handler: str) -> None:
+        """If the lock lapses from now on, the next pass learns that this handler was interrupted."""
+        self._hold(claim, handler=handler)
+
+    def excuse(self, claim: Claim) -> None:
+        """This process is about to be killed on purpose, which is not to count as the object's crash."""
+        self._hold(claim, excuse=True)
+
+    def subscribe(self, claim: Claim, topic: str) -> None:
+        """Call this before looking at what is waited for, so that no change falls between the two."""
+        self._hold(claim, topic=topic)
+
+    def lock(self, claim: Claim, name: str) -> bool:
+        """Take a named lock, or else a place in the line for it."""
+        # Set first: a join from another thread must not miss a lock that is just being granted.
+        claim.named = name
+        granted = False
+        try:
+            granted = self._hold(claim, lock=name)
+        finally:
+            claim.named = name if granted else None
+        return granted
+
+    def unlock(self, claim: Claim) -> None:
+        name, claim.named = claim.named, None
+        self._hold(claim, unlock=name)
+
+    def _hold(self, claim: Claim, **request: Any) -> bool:
+        return bool(self._store.run("hold", {"key": claim.key, "token": claim.token, **request}))
+
+    def _exchange(self, releases: Sequence[Release], **request: Any) -> Exchange:
+        bulk = [value for release in releases for value in (release.notes, release.body)]
+        encoded = [release.encode() for release in releases]
+        roster, feed, next_due, rows = self._run("exchange", bulk, releases=encoded, limit=self._limit, **request)
+        claims = [Claim.decode(row) for row in rows]
+        return Exchange(claims, int(roster), int(feed), next_due / 1000 if next_due >= 0 else None)
+
+    def _run(self, script: str, bulk: Sequence[bytes] = (), **args: Any) -> Any:
+        return self._store.run(script, {"worker": self.worker, "epoch": self.epoch, **args}, bulk)

@@ -1,0 +1,109 @@
+"""The watcher's side of the queue."""
+
+import os
+import secrets
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import orjson
+
+from oarlock.common.queue.keys import Scope
+from oarlock.common.queue.roster import Roster
+from oarlock.common.queue.store import BATCH, Deposed, Store
+
+__all__ = ["Deposed", "Intake", "Push", "Scope", "Standing", "WatchStatus"]
+
+
+class Push(NamedTuple):
+    uid: str
+    name: str  # see `object_name`
+    version: str
+    lane: str
+    body: bytes  # see `slim`
+    deleted: bool = False
+
+
+class Standing(NamedTuple):
+    leader: bool
+    epoch: str
+    roster_version: int
+
+
+@dataclass(frozen=True)
+class WatchStatus:
+    kind: str
+    namespace: str
+    state: str  # "listing", "watching" or "failing"
+    alive_at: float  # Unix time of its last sign of life
+    error: str = ""
+
+
+class Intake:
+    def __init__(self, store: Store, lease_seconds: float) -> None:
+        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        self._store = store
+        self._lease = round(lease_seconds * 1000)
+        self._epoch = ""
+
+    def lead(self) -> Standing:
+        """Take the watcher's lease if it is free, or renew it."""
+        return self._lead()
+
+    def new_epoch(self) -> Standing:
+        """Declare everything in Redis suspect, because the cluster has gone back in time."""
+        return self._lead(restart=True)
+
+    def resign(self) -> None:
+        self._run("lead", resign=True)
+
+    def begin_listing(self) -> int:
+        return int(self._store.redis.hincrby(self._store.keys.epoch, "listing"))
+
+    def push(self, scope: Scope, items: Sequence[Push], *, listing: int | None = None, indexed: bool = False) -> int:
+        """Store and queue these objects, in order. Returns how many were new versions."""
+        rows = [(item.uid, item.name, item.version, item.lane, item.deleted) for item in items]
+        bodies = [item.body for item in items]
+        added = self._run(
+            "push", bodies, kind=scope.kind, scope=str(scope), listing=listing, indexed=int(indexed), items=rows
+        )
+        return int(added)
+
+    def sweep(self, scope: Scope, listing: int) -> None:
+        """After a complete list, have workers look at each object that it did not hold."""
+        self._sweep(scope, f"({listing}")
+
+    def scopes(self) -> list[Scope]:
+        return self._store.scopes()
+
+    def retire(self, scope: Scope) -> None:
+        """Have workers let go of the objects of a scope that is no longer watched."""
+        self._sweep(scope, "+inf")
+
+    def follow(self, roster: Roster) -> None:
+        """Queue the objects of each lane whose workers have changed, behind any fresh work."""
+        store = self._store
+        applied = store.redis.hgetall(store.keys.stamps)
+        changed = {lane: s for lane, s in roster.stamps().items() if applied.get(lane.encode()) != s.encode()}
+        if changed:
+            for scope in store.scopes():
+                for keys in store.members(scope):
+                    store.wake(keys, band="resync", lanes=changed)
+            store.redis.hset(store.keys.stamps, mapping=changed)
+
+    def report(self, watches: Sequence[WatchStatus]) -> None:
+        """Publish how the watches are doing. The report lasts one lease."""
+        self._store.redis.set(self._store.keys.watches, orjson.dumps(watches), px=self._lease)
+
+    def _lead(self, restart: bool | None = None) -> Standing:
+        leader, epoch, roster = self._run("lead", candidate=secrets.token_hex(6), lease=self._lease, restart=restart)
+        self._epoch = epoch.decode()
+        return Standing(bool(leader), self._epoch, int(roster))
+
+    def _sweep(self, scope: Scope, before: str) -> None:
+        while self._run("sweep", scope=str(scope), before=before, limit=BATCH) == BATCH:
+            pass
+
+    def _run(self, script: str, bulk: Sequence[bytes] = (), **args: Any) -> Any:
+        return self._store.run(script, {"watcher": self.id, "epoch": self._epoch, **args}, bulk)

@@ -1,0 +1,79 @@
+"""The name of every Redis key, for Python and for the Lua scripts."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+FORMAT = 1
+"""The version of this layout. It stands in the `epoch` hash."""
+
+BANDS = ("fresh", "new", "resync")
+"""The priorities within a lane: changes and due times, listed objects that we never handled, and all the rest."""
+
+
+class Scope(NamedTuple):
+    """What one watch covers. An empty namespace means all."""
+
+    kind: str
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.namespace}"
+
+
+def object_key(kind: str, uid: str) -> str:
+    """An object that is created again under its old name gets a new key."""
+    return f"{kind}/{uid}"
+
+
+def object_name(namespace: str | None, name: str) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def object_topic(kind: str, name: str) -> str:
+    """What to wait on for the object with this `object_name` to be ready."""
+    return f"object/{kind}/{name}"
+
+
+def lock_topic(name: str) -> str:
+    return f"lock/{name}"
+
+
+def plan_lane(plan: str) -> str:
+    """The lane that only the workers of one plan serve."""
+    return f"plan/{plan}"
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Those that end in a colon are completed by the part in angle brackets."""
+
+    epoch: str = "epoch"  # hash: id, run_id, first, began, hold_until, format, paused, and counters
+    leader: str = "leader"  # string, expiring: the active watcher
+    watches: str = "watches"  # string, expiring: the active watcher's report, in JSON
+    leases: str = "leases"  # sorted set: worker -> when its lease ends
+    enrolled: str = "enrolled"  # hash: worker -> the epoch that it last joined
+    workers: str = "workers"  # hash: worker -> Member, in JSON
+    plans: str = "plans"  # hash: plan id -> Plan, in JSON
+    shards: str = "shards"  # hash: shard -> worker
+    stamps: str = "stamps"  # hash: lane -> who served it when its objects were last queued again
+
+    object: str = "object:"  # <key> hash: see lua/prelude.lua
+    scopes: str = "scopes"  # set
+    scope: str = "scope:"  # <scope> sorted set: key -> the last listing that held it
+    names: str = "names:"  # <kind> hash: namespace/name -> key
+    feed: str = "feed"  # stream, expiring: the keys of indexed objects that changed, with ids 0-1, 0-2, ...
+
+    lanes: str = "lanes"  # sorted set: lane -> a time before which nothing in it is due
+    queue: str = "queue:"  # <band>:<lane> sorted set: key -> due time
+    bell: str = "bell:"  # <worker or lane> list, expiring: a token that wakes one idle worker
+    running: str = "running"  # sorted set: locked key -> since when
+    locks: str = "locks"  # hash: the name in a `lock=` -> the key that holds it
+    waiters: str = "waiters:"  # <topic> sorted set: key -> since when
+
+    states: str = "states"  # hash: "<kind> <state>" -> how many objects
+    trouble: str = "trouble"  # hash: key -> name, state, reason and since, in JSON, for those that wait or fail
+    budget: str = "budget"  # string, expiring: when the fleet may make its next API call
+
+    @classmethod
+    def of(cls, operator: str) -> "Keys":
+        return cls(**{field: f"oarlock:{operator}:{name}" for field, name in vars(cls()).items()})

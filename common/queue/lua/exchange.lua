@@ -1,0 +1,175 @@
+-- Release the objects whose passes have ended, then claim the next ones.
+-- args: worker, epoch, releases (see Release in claims.py), then either `key`, for that one object,
+--       or lanes, count, share (how many of them go to the lowest band first) and limit (for the whole fleet).
+-- ARGV[2..]: each release's notes and body.
+-- Returns the roster's version, the feed's position, ms until more is due (-1: unknown), and the claims.
+
+local epoch = require_worker()
+
+local TROUBLE = {Waiting = true, Retrying = true, Failed = true}
+
+local function set_state(key, o, state, reason)
+  if o.state ~= state then
+    local kind = kind_of(key)
+    if o.state and call('HINCRBY', K.states, kind .. ' ' .. o.state, -1) <= 0 then
+      call('HDEL', K.states, kind .. ' ' .. o.state)
+    end
+    if state then
+      call('HINCRBY', K.states, kind .. ' ' .. state, 1)
+      call('HSET', K.object .. key, 'state', state)
+    else
+      call('HDEL', K.object .. key, 'state')
+    end
+  end
+  if TROUBLE[state] then
+    local before = call('HGET', K.trouble, key)
+    local since = before and cjson.decode(before).since or now
+    call('HSET', K.trouble, key, cjson.encode({name = o.name, state = state, reason = reason, since = since}))
+  elseif TROUBLE[o.state] then
+    call('HDEL', K.trouble, key)
+  end
+end
+
+local function forget(key, o, gone)
+  set_state(key, o, nil)
+  if o.topics then unsubscribe(key, o.topics) end
+  dequeue(key, o.lane)
+  local names = K.names .. kind_of(key)
+  if call('HGET', names, o.name) == key then call('HDEL', names, o.name) end
+  call('DEL', K.object .. key)
+  if not gone then
+    -- It only left the selector. A lagging watch may yet bring it back, in a state from before our last write.
+    call('HSET', K.object .. key, 'marks', 'stale\n')
+    call('PEXPIRE', K.object .. key, 3600000)
+  end
+end
+
+local function release(r, notes, body)
+  local key = r.key
+  local hash = K.object .. key
+  local o = read(hash, 'lock', 'version', 'epoch', 'name', 'lane', 'pin', 'dirty', 'woken', 'named', 'topics', 'state',
+    'unlisted', 'indexed', 'crashes', 'changed', 'taken', 'marks')
+  if o.lock ~= r.token then return end
+  unlock(key)
+  if o.named then unlock_named(key, o.named) end
+  if r.forget and o.unlisted and (r.gone or not o.woken) then return forget(key, o, r.gone) end
+
+  local behind = newer(o.version, r.version)
+  if body ~= '' and not behind then
+    call('HSET', hash, 'version', r.version, 'body', body)
+    if o.indexed == '1' and r.version ~= o.version then feed(key) end
+  end
+  if r.gone then call('HSET', hash, 'dead', 1) end
+  if r.untouched then
+    if o.taken then call('HSET', hash, 'marks', union(o.marks, o.taken)) end
+  else
+    call('HSET', hash, 'notes', notes, 'checked', epoch.id)
+    if o.topics then unsubscribe(key, o.topics, r.topics) end
+    if o.crashes and not r.suspect then call('HDEL', hash, 'crashes') end
+    if o.changed and not r.unfinished and not behind then call('HDEL', hash, 'changed') end
+    if r.pin then call('HSET', hash, 'pin', r.pin) elseif o.pin then call('HDEL', hash, 'pin') end
+    set_state(key, o, r.state, r.reason)
+    if not TROUBLE[r.state] then
+      for _, waiter in ipairs(call('ZRANGE', K.waiters .. 'object/' .. kind_of(key) .. '/' .. o.name, 0, -1)) do
+        if waiter ~= key then wake(waiter, 'fresh') end
+      end
+    end
+  end
+
+  -- The echo of the pass's own write makes an object dirty without putting the pass behind.
+  local pin = r.untouched and o.pin or r.pin
+  local lane = r.lane or pin or o.lane
+  if o.dirty and behind or o.pin and not pin then enqueue(key, lane, 'fresh', now) end
+  if o.woken then enqueue(key, lane, o.woken, now) end
+  if r.after then enqueue(key, lane, r.band or 'fresh', now + r.after) end
+end
+
+local claims = {}
+
+local function claim(key, lane, band, due)
+  local hash = K.object .. key
+  local o = read(hash, 'version', 'body', 'name', 'lane', 'pin', 'lock', 'marks', 'notes', 'crashes', 'checked',
+    'changed', 'unlisted', 'dead', 'listed')
+  if lane then dequeue(key, lane) end
+  if not o.version then return end
+  local home = o.pin or o.lane
+  if o.lock or (lane and lane ~= home and not (home == 'any' and string.sub(lane, 1, 5) == 'plan/')) then
+    if lane then wake(key, band) end
+    return
+  end
+  if lane ~= home then dequeue(key, home) end
+
+  local token = epoch.id .. ':' .. call('HINCRBY', K.epoch, 'fence', 1)
+  call('HSET', hash, 'lock', token, 'owner', args.worker)
+  call('ZADD', K.running, now, key)
+  if o.marks then
+    call('HSET', hash, 'taken', o.marks)
+    call('HDEL', hash, 'marks')
+  end
+  local flags = (o.unlisted and 'unlisted\n' or '') .. (o.dead and 'dead\n' or '') .. (o.listed and 'listed\n' or '')
+    .. (epoch.first == '0' and o.checked ~= epoch.id and 'stale\n' or '') .. (o.lane ~= home and 'moving\n' or '')
+  claims[#claims + 1] = {key, token, o.name, home, band, o.version, o.body, o.notes or '', flags .. (o.marks or ''),
+    tonumber(o.crashes or 0), now - due, o.changed and now - o.changed or -1}
+end
+
+local function claim_from(lanes, bands, target)
+  for _, band in ipairs(bands) do
+    for _, lane in ipairs(lanes) do
+      if #claims >= target then return end
+      local found = call('ZRANGEBYSCORE', K.queue .. band .. ':' .. lane, '-inf', now, 'WITHSCORES',
+        'LIMIT', 0, target - #claims)
+      for i = 1, #found, 2 do claim(found[i], lane, band, tonumber(found[i + 1])) end
+    end
+  end
+end
+
+-- Bring a lane's entry up to date, and return when it is next due.
+local function survey(lane)
+  local earliest
+  for _, band in ipairs(BANDS) do
+    local due = tonumber(call('ZRANGE', K.queue .. band .. ':' .. lane, 0, 0, 'WITHSCORES')[2])
+    if due and (not earliest or due < earliest) then earliest = due end
+  end
+  if earliest then call('ZADD', K.lanes, earliest, lane) else call('ZREM', K.lanes, lane) end
+  return earliest
+end
+
+local function claim_due(count)
+  local due_lanes, next_due = {}, math.huge
+  local all = call('ZRANGE', K.lanes, 0, -1, 'WITHSCORES')
+  for i = 1, #all, 2 do
+    if args.lanes[all[i]] then
+      local due = tonumber(all[i + 1])
+      if due <= now then due_lanes[#due_lanes + 1] = all[i] else next_due = math.min(next_due, due) end
+    end
+  end
+  claim_from(due_lanes, {BANDS[3], BANDS[2]}, math.min(args.share, count))
+  claim_from(due_lanes, BANDS, count)
+  for _, lane in ipairs(due_lanes) do
+    local due = survey(lane) or math.huge
+    if due <= now then ring(lane) end
+    next_due = math.min(next_due, due)
+  end
+  return next_due
+end
+
+for i, r in ipairs(args.releases) do release(r, ARGV[2 * i], ARGV[2 * i + 1]) end
+
+local count, next_due = args.count or 1, math.huge
+if args.limit then count = math.min(count, args.limit - call('ZCARD', K.running)) end
+if now < tonumber(epoch.hold_until) then
+  count, next_due = 0, tonumber(epoch.hold_until)
+elseif epoch.paused then
+  count = 0
+end
+
+announce(count > 0 and args.lanes)
+if count > 0 and args.key then
+  claim(args.key, nil, 'fresh', now)
+elseif count > 0 then
+  next_due = claim_due(count)
+end
+announce()
+
+return {epoch.roster, call('HGET', K.epoch, 'feed') or 0, next_due < math.huge and math.max(next_due - now, 0) or -1,
+  claims}

@@ -1,0 +1,36 @@
+-- What a running pass tells Redis. args: key, token, and one of:
+--   handler  it starts this one, which is to run again if the lock lapses
+--   excuse   its process is about to be killed on purpose
+--   topic    it wants to be woken by this
+--   lock     it wants this named lock, or else a place in the line for it
+--   unlock   it gives that lock back
+-- Returns 1, or 0 if the object's lock is not the caller's or the named lock is not to be had.
+
+local key = args.key
+local hash = K.object .. key
+if call('HGET', hash, 'lock') ~= args.token then return 0 end
+
+if args.handler then
+  call('HSET', hash, 'handler', args.handler)
+elseif args.excuse then
+  call('HSET', hash, 'excused', 1)
+  call('HDEL', hash, 'handler')
+elseif args.topic then
+  subscribe(key, args.topic)
+elseif args.unlock then
+  unlock_named(key, args.unlock)
+  announce()
+elseif args.lock then
+  local epoch, topic = current_epoch(), 'lock/' .. args.lock
+  local oldest = call('ZRANGE', K.waiters .. topic, 0, 0)[1]
+  -- Early in an epoch, a lock that looks free may have a holder who has yet to say so.
+  if not epoch or now < tonumber(epoch.hold_until) or (oldest or key) ~= key
+      or (call('HGET', K.locks, args.lock) or key) ~= key then
+    subscribe(key, topic)
+    return 0
+  end
+  call('ZREM', K.waiters .. topic, key)
+  call('HSET', K.locks, args.lock, key)
+  call('HSET', hash, 'named', args.lock)
+end
+return 1

@@ -1,0 +1,62 @@
+-- A worker states who it is and what it holds: at its start, in a new epoch, and after any reply that it missed.
+-- args: worker, epoch, candidate, lease, member, plan and plan_id (optional), shards,
+--       held: {key, token, name, lane, version, named}. ARGV[2..]: the bodies of those held. Returns the epoch.
+
+local epoch = enter_epoch()
+reap()
+announce()
+if args.epoch == epoch.id and not call('ZSCORE', K.leases, args.worker) then return redis.error_reply('LAPSED lease') end
+
+local function someone_else(holder, us)
+  return holder and holder ~= us
+end
+
+local held = {}
+for _, claim in ipairs(args.held) do
+  held[claim.key] = true
+  if args.epoch ~= epoch.id and (someone_else(call('HGET', K.object .. claim.key, 'owner'), args.worker)
+      or claim.named and someone_else(call('HGET', K.locks, claim.named), claim.key)) then
+    return redis.error_reply('LAPSED lock')
+  end
+end
+for _, shard in ipairs(args.shards) do
+  if someone_else(call('HGET', K.shards, shard), args.worker) then return redis.error_reply('LAPSED shard') end
+end
+
+call('ZADD', K.leases, now + args.lease, args.worker)
+call('HSET', K.enrolled, args.worker, epoch.id)
+call('HSET', K.workers, args.worker, args.member)
+if args.plan then call('HSET', K.plans, args.plan_id, args.plan) end
+drop_unused_plans()
+roster_changed()
+
+local shards, stated = call('HGETALL', K.shards), {}
+for _, shard in ipairs(args.shards) do stated[shard] = true end
+for i = 1, #shards, 2 do
+  if shards[i + 1] == args.worker and not stated[shards[i]] then call('HDEL', K.shards, shards[i]) end
+end
+for _, shard in ipairs(args.shards) do call('HSET', K.shards, shard, args.worker) end
+
+for _, key in ipairs(call('ZRANGE', K.running, 0, -1)) do
+  if not held[key] and call('HGET', K.object .. key, 'owner') == args.worker then lapse(key, false) end
+end
+
+-- Within one epoch Redis forgets no lock: one that is missing was given back by a call whose reply was lost.
+if args.epoch ~= epoch.id then
+  for i, claim in ipairs(args.held) do
+    local hash = K.object .. claim.key
+    if not call('HGET', hash, 'version') then
+      call('HSET', hash, 'version', claim.version, 'body', ARGV[i + 1], 'name', claim.name, 'lane', claim.lane,
+        'unlisted', 1)
+      call('PERSIST', hash)
+    end
+    call('HSET', hash, 'lock', claim.token, 'owner', args.worker, 'woken', 'fresh')
+    call('ZADD', K.running, now, claim.key)
+    if claim.named then
+      call('HSET', K.locks, claim.named, claim.key)
+      call('HSET', hash, 'named', claim.named)
+    end
+  end
+end
+announce()
+return epoch.id

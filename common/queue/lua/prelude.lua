@@ -1,0 +1,266 @@
+-- What all the scripts share. Before it stand K (the key names), BANDS, FORMAT and RECORD_MARK, from store.py.
+-- Each script takes its named arguments as JSON in ARGV[1], and bulky values after it. Times are Redis's, in ms.
+--
+-- The fields of an object's hash:
+--   version, body   the latest state that anyone has seen; within an epoch, never replaced by an older one
+--   epoch           the epoch in which they were stored
+--   name, scope     namespace/name, and the watch that reports it
+--   lane, pin       where it belongs; where it must stay while its daemons run
+--   listed          it was first seen in a list, not in a watch
+--   indexed         its changes go to the feed
+--   unlisted        the watcher no longer sees it, so it has gone or left the selector
+--   dead            a GET has confirmed that it is gone; no version replaces this
+--   lock, owner     the fencing token and the worker; a locked object is not claimed
+--   dirty, woken    while locked: a newer version came; something else asked for a pass (the band)
+--   marks, taken    messages for the next pass; those of the running pass, which come back if its lock lapses
+--   handler         the handler that the running pass has started
+--   crashes         how many passes in a row have died; `excused` keeps the running one from counting
+--   checked         the epoch of the last release
+--   changed         when the oldest change that is not yet handled came
+--   named, topics   the named lock that it holds; what it waits for
+--   notes, state    what one pass leaves for the next; the state that it ended in
+
+local call = redis.call
+local args = cjson.decode(ARGV[1])
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function read(hash, ...)
+  local found, names, values = {}, {...}, call('HMGET', hash, ...)
+  for i = 1, #names do found[names[i]] = values[i] or nil end
+  return found
+end
+
+local function kind_of(key)
+  return string.match(key, '^[^/]*')
+end
+
+-- Versions are decimal strings of any length, too long for Lua's numbers.
+local function newer(a, b)
+  if #a ~= #b then return #a > #b end
+  return a > b
+end
+
+-- Small sets are stored as lines.
+local function lines(text)
+  return string.gmatch(text or '', '[^\n]+')
+end
+
+local function has_line(text, line)
+  return string.find('\n' .. (text or ''), '\n' .. line .. '\n', 1, true) ~= nil
+end
+
+local function union(text, more)
+  text = text or ''
+  for line in lines(more) do
+    if not has_line(text, line) then text = text .. line .. '\n' end
+  end
+  return text
+end
+
+---- Queueing
+
+local touched = {} -- lane -> the earliest due time that this script put there
+
+local function enqueue(key, lane, band, due)
+  call('ZADD', K.queue .. band .. ':' .. lane, 'LT', due, key)
+  touched[lane] = math.min(touched[lane] or due, due)
+end
+
+local function dequeue(key, lane)
+  for _, band in ipairs(BANDS) do call('ZREM', K.queue .. band .. ':' .. lane, key) end
+end
+
+local function ring(lane)
+  local bell = K.bell .. (call('HGET', K.shards, lane) or lane)
+  if call('LLEN', bell) == 0 then
+    call('RPUSH', bell, '')
+    call('PEXPIRE', bell, 5000)
+  end
+end
+
+-- Every script that may have queued something ends with this.
+local function announce(quietly)
+  for lane, due in pairs(touched) do
+    call('ZADD', K.lanes, 'LT', due, lane)
+    if due <= now and not (quietly and quietly[lane]) then ring(lane) end
+  end
+  touched = {}
+end
+
+-- Ask for a pass: at once, or as soon as the running one ends.
+local function wake(key, band, marks)
+  local hash = K.object .. key
+  local o = read(hash, 'lane', 'pin', 'lock', 'woken', 'marks')
+  if not o.lane then return false end
+  if marks then call('HSET', hash, 'marks', union(o.marks, marks)) end
+  if not o.lock then
+    enqueue(key, o.pin or o.lane, band, now)
+  elseif o.woken ~= 'fresh' then
+    call('HSET', hash, 'woken', band)
+  end
+  return true
+end
+
+local function feed(key)
+  call('XADD', K.feed, 'MAXLEN', '~', 10000, '0-' .. call('HINCRBY', K.epoch, 'feed', 1), 'key', key)
+  call('PEXPIRE', K.feed, 60000)
+end
+
+local function unlist(key)
+  local hash = K.object .. key
+  local o = read(hash, 'scope', 'indexed')
+  if o.scope then call('ZREM', K.scope .. o.scope, key) end
+  call('HDEL', hash, 'scope')
+  call('HSET', hash, 'unlisted', 1)
+  if o.indexed == '1' then feed(key) end
+  wake(key, 'fresh')
+end
+
+---- Waiting
+
+local function offer_lock(name)
+  local oldest = call('ZRANGE', K.waiters .. 'lock/' .. name, 0, 0)[1]
+  if oldest and call('HEXISTS', K.locks, name) == 0 then wake(oldest, 'fresh') end
+end
+
+local function unlock_named(key, name)
+  call('HDEL', K.object .. key, 'named')
+  if call('HGET', K.locks, name) == key then call('HDEL', K.locks, name) end
+  offer_lock(name)
+end
+
+local function subscribe(key, topic)
+  local hash = K.object .. key
+  call('ZADD', K.waiters .. topic, 'NX', now, key)
+  call('HSET', hash, 'topics', union(call('HGET', hash, 'topics') or '', topic))
+end
+
+-- Stop waiting for all but `keep`. Whoever stood behind us for a lock may now be first.
+local function unsubscribe(key, topics, keep)
+  local kept = ''
+  for topic in lines(topics) do
+    if has_line(keep, topic) then
+      kept = union(kept, topic)
+    else
+      call('ZREM', K.waiters .. topic, key)
+      if string.sub(topic, 1, 5) == 'lock/' then offer_lock(string.sub(topic, 6)) end
+    end
+  end
+  if kept == '' then call('HDEL', K.object .. key, 'topics') else call('HSET', K.object .. key, 'topics', kept) end
+end
+
+---- Locks and leases
+
+local function unlock(key)
+  call('HDEL', K.object .. key, 'lock', 'owner', 'dirty', 'woken', 'taken', 'handler', 'excused')
+  call('ZREM', K.running, key)
+end
+
+-- Take back a lock whose pass may have got anywhere.
+local function lapse(key, crashed)
+  local hash = K.object .. key
+  local o = read(hash, 'taken', 'handler', 'named', 'topics', 'excused')
+  unlock(key)
+  if o.topics then unsubscribe(key, o.topics) end
+  if o.named then unlock_named(key, o.named) end
+  if crashed then
+    call('HINCRBY', K.epoch, 'lapsed', 1)
+    if not o.excused then call('HINCRBY', hash, 'crashes', 1) end
+  end
+  wake(key, 'fresh', union(o.taken, 'stale\n' .. (o.handler and 'interrupted:' .. o.handler or '')))
+end
+
+local function roster_changed()
+  call('HINCRBY', K.epoch, 'roster', 1)
+end
+
+local function drop_unused_plans()
+  local used = {}
+  for _, member in ipairs(call('HVALS', K.workers)) do used[cjson.decode(member).plan] = true end
+  for _, plan in ipairs(call('HKEYS', K.plans)) do
+    if not used[plan] then
+      call('HDEL', K.plans, plan)
+      call('ZREM', K.lanes, 'plan/' .. plan)
+      for _, band in ipairs(BANDS) do
+        local queue = K.queue .. band .. ':plan/' .. plan
+        for _, key in ipairs(call('ZRANGE', queue, 0, -1)) do wake(key, band) end
+        call('DEL', queue)
+      end
+    end
+  end
+end
+
+local function remove_worker(worker)
+  if call('ZREM', K.leases, worker) == 0 then return end
+  for _, key in ipairs(call('ZRANGE', K.running, 0, -1)) do
+    if call('HGET', K.object .. key, 'owner') == worker then lapse(key, true) end
+  end
+  local shards = call('HGETALL', K.shards)
+  for i = 1, #shards, 2 do
+    if shards[i + 1] == worker then call('HDEL', K.shards, shards[i]) end
+  end
+  call('HDEL', K.enrolled, worker)
+  call('HDEL', K.workers, worker)
+  drop_unused_plans()
+  roster_changed()
+end
+
+local function reap()
+  for _, worker in ipairs(call('ZRANGEBYSCORE', K.leases, '-inf', now)) do remove_worker(worker) end
+end
+
+---- Epochs
+
+local function run_id()
+  local info = call('INFO', 'server')
+  local _, last = string.find(info, 'run_id:', 1, true)
+  return string.sub(info, last + 1, last + 40)
+end
+
+local function stored_epoch()
+  return read(K.epoch, 'id', 'run_id', 'first', 'began', 'hold_until', 'format', 'paused', 'roster')
+end
+
+-- The epoch, or nil if Redis has been wiped, restarted or replaced since it began.
+local function current_epoch()
+  local epoch = stored_epoch()
+  if epoch.id and epoch.run_id == run_id() then return epoch end
+end
+
+-- Nothing that Redis says about locks can be trusted now. Drop them, and hold claims while the workers state theirs.
+local function begin_epoch(id, first, lease)
+  call('HSET', K.epoch, 'id', id, 'run_id', run_id(), 'first', first and 1 or 0, 'began', now,
+    'hold_until', first and 0 or now + lease, 'format', FORMAT)
+  for _, key in ipairs(call('ZRANGE', K.running, 0, -1)) do lapse(key, false) end
+  call('DEL', K.locks, K.shards, K.stamps, K.leader, K.feed)
+  roster_changed()
+  return stored_epoch()
+end
+
+-- For a caller that gives `epoch` (the one it knew, or ''), `candidate` (a random id) and `lease`.
+local function enter_epoch()
+  local stored = stored_epoch()
+  if stored.format and tonumber(stored.format) > FORMAT then error({err = 'FORMAT ' .. stored.format}) end
+  local epoch = current_epoch() or begin_epoch(args.candidate, not stored.id and args.epoch == '', args.lease)
+  if args.epoch ~= '' and args.epoch ~= epoch.id then
+    -- A newcomer may have taken the wipe for a first start, or have a shorter lease than this caller.
+    call('HSET', K.epoch, 'first', 0, 'hold_until', math.max(epoch.hold_until, epoch.began + args.lease))
+  end
+  return epoch
+end
+
+local function require_worker()
+  local epoch = current_epoch()
+  if not epoch or epoch.id ~= args.epoch then error({err = 'EPOCH has changed'}) end
+  if call('HGET', K.enrolled, args.worker) ~= epoch.id then error({err = 'LAPSED lease'}) end
+  return epoch
+end
+
+local function require_watcher()
+  local epoch = current_epoch()
+  if not epoch or epoch.id ~= args.epoch or call('GET', K.leader) ~= args.watcher then
+    error({err = 'DEPOSED watcher'})
+  end
+  return epoch
+end

@@ -1,0 +1,56 @@
+-- Store what a watch or one page of a list brought.
+-- args: watcher, epoch, kind, scope, indexed, listing (for a list), items: {uid, name, version, lane, deleted}
+-- ARGV[2..]: the items' bodies. Returns how many were new versions.
+
+local epoch = require_watcher()
+local listing = args.listing or call('HGET', K.epoch, 'listing') or 0
+local added = 0
+
+local function band_of(o, body)
+  if o.version and o.epoch == epoch.id or not args.listing then return 'fresh' end
+  return string.find(body, RECORD_MARK, 1, true) and 'resync' or 'new'
+end
+
+local function push(uid, name, version, lane, deleted, body)
+  local key = args.kind .. '/' .. uid
+  local hash = K.object .. key
+  local o = read(hash, 'version', 'epoch', 'lane', 'pin', 'scope', 'lock', 'dead', 'unlisted', 'changed', 'marks')
+
+  if o.scope and o.scope ~= args.scope then call('ZREM', K.scope .. o.scope, key) end
+  call('ZADD', K.scope .. args.scope, listing, key)
+  call('HSET', hash, 'scope', args.scope, 'lane', lane, 'name', name, 'indexed', args.indexed)
+  if not o.version or o.unlisted then
+    call('HSET', K.names .. args.kind, name, key)
+    if o.unlisted then call('HDEL', hash, 'unlisted') end
+    if o.marks then call('PERSIST', hash) end
+    if args.listing and not o.version then call('HSET', hash, 'listed', 1) end
+  end
+
+  local moved = o.lane and o.lane ~= lane
+  if moved and not o.pin then dequeue(key, o.lane) end
+
+  -- What an earlier epoch stored may be from a future that an etcd restore has undone.
+  local foreign = o.epoch ~= epoch.id
+  if foreign or (newer(version, o.version) and (deleted or not o.dead)) then
+    call('HSET', hash, 'version', version, 'body', body, 'epoch', epoch.id, 'changed', o.changed or now)
+    if foreign and o.dead and not deleted then call('HDEL', hash, 'dead') end
+    if args.indexed == 1 then feed(key) end
+    added = added + 1
+    if not o.lock then
+      enqueue(key, o.pin or lane, band_of(o, body), now)
+    elseif foreign then
+      wake(key, 'fresh')
+    else
+      call('HSET', hash, 'dirty', 1)
+    end
+  elseif o.unlisted and args.indexed == 1 then
+    feed(key)
+  end
+
+  if deleted then unlist(key) elseif moved or o.unlisted then wake(key, 'fresh') end
+end
+
+call('SADD', K.scopes, args.scope)
+for i, item in ipairs(args.items) do push(item[1], item[2], item[3], item[4], item[5], ARGV[i + 1]) end
+announce()
+return added

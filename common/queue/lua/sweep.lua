@@ -1,0 +1,10 @@
+-- Have workers look at up to `limit` objects of a scope that a complete list did not hold.
+-- args: watcher, epoch, scope, before (a score bound), limit. Returns how many.
+
+require_watcher()
+local scope = K.scope .. args.scope
+local keys = call('ZRANGEBYSCORE', scope, '-inf', args.before, 'LIMIT', 0, args.limit)
+for _, key in ipairs(keys) do unlist(key) end
+if call('EXISTS', scope) == 0 then call('SREM', K.scopes, args.scope) end
+announce()
+return #keys

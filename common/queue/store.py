@@ -1,0 +1,112 @@
+"""One operator's part of Redis: runs the scripts, and reads what anyone may read."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.resources import files
+from itertools import islice
+from typing import Any
+
+import orjson
+import redis
+from redis.commands.core import Script
+
+from oarlock.common.errors import OarlockError, UsageError
+from oarlock.common.queue.keys import BANDS, FORMAT, Keys, Scope
+from oarlock.common.queue.roster import Roster
+from oarlock.common.resources import Json
+
+BATCH = 500
+
+
+class EpochChanged(OarlockError):
+    """Redis has been wiped, restarted or replaced. The worker must join again."""
+
+
+class LeaseLost(OarlockError):
+    """The worker's lease has run out, and others may have its objects."""
+
+
+class Deposed(OarlockError):
+    """The watcher's lease or its epoch has ended."""
+
+
+_REFUSALS: dict[str, type[OarlockError]] = {"EPOCH": EpochChanged, "LAPSED": LeaseLost, "DEPOSED": Deposed}
+
+
+class Store:
+    def __init__(self, operator: str, client: redis.Redis) -> None:
+        self.operator = operator
+        self.redis: Any = client  # redis-py types each reply as possibly awaitable
+        self.keys = Keys.of(operator)
+        self._scripts: dict[str, Script] = {}
+
+    def run(self, script: str, args: Mapping[str, Any], bulk: Iterable[bytes] = ()) -> Any:
+        """Run one of the scripts in `lua/`. Arguments that are None are left out."""
+        if script not in self._scripts:
+            self._scripts[script] = self.redis.register_script(self.source(script))
+        named = orjson.dumps({name: value for name, value in args.items() if value is not None})
+        try:
+            return self._scripts[script](args=[named, *bulk])
+        except redis.ResponseError as error:
+            code, _, detail = str(error).partition(" ")
+            if code == "FORMAT":
+                raise UsageError(
+                    f"Redis holds data for {self.operator!r} in format {detail.split()[0]}, from a later Oarlock."
+                    f" Upgrade, or stop that one and delete the keys oarlock:{self.operator}:*."
+                ) from None
+            if code in _REFUSALS:
+                raise _REFUSALS[code](str(error)) from None
+            raise
+
+    def source(self, script: str) -> str:
+        # With its memory full, Redis refuses pushes and lets the workers carry on, which is what frees memory.
+        flags = "" if script == "push" else " flags=allow-oom"
+        keys = ", ".join(f"{field} = {_quoted(name)}" for field, name in vars(self.keys).items())
+        folder = files(__package__) / "lua"
+        return "\n".join(
+            [
+                f"#!lua{flags}",
+                f"local K, BANDS, FORMAT = {{{keys}}}, {{{', '.join(map(_quoted, BANDS))}}}, {FORMAT}",
+                f"local RECORD_MARK = {_quoted(f'{self.operator}.oarlock.dev/progress')}",
+                (folder / "prelude.lua").read_text(),
+                (folder / f"{script}.lua").read_text(),
+            ]
+        )
+
+    def roster(self) -> Roster:
+        # Not a transaction, which a full Redis would refuse. The version comes first, so a torn read is read again.
+        with self.redis.pipeline(transaction=False) as pipe:
+            pipe.hget(self.keys.epoch, "roster")
+            pipe.hgetall(self.keys.workers).hgetall(self.keys.plans).hgetall(self.keys.shards)
+            return Roster.decode(*pipe.execute())
+
+    def scopes(self) -> list[Scope]:
+        return [Scope(*scope.decode().split("/", 1)) for scope in self.redis.smembers(self.keys.scopes)]
+
+    def members(self, scope: Scope) -> Iterator[list[str]]:
+        """The keys of a scope's objects, in batches. A key may come twice."""
+        keys = (key.decode() for key, _ in self.redis.zscan_iter(f"{self.keys.scope}{scope}", count=BATCH))
+        while batch := list(islice(keys, BATCH)):
+            yield batch
+
+    def find(self, kind: str, name: str) -> str | None:
+        """The key of the object with this `object_name`, if the watcher has seen one."""
+        key: bytes | None = self.redis.hget(f"{self.keys.names}{kind}", name)
+        return key.decode() if key else None
+
+    def bodies(self, keys: Iterable[str]) -> list[Json | None]:
+        """The stored body for each key. None if it is unknown, gone or no longer watched."""
+        with self.redis.pipeline(transaction=False) as pipe:
+            for key in keys:
+                pipe.hmget(f"{self.keys.object}{key}", "body", "unlisted", "dead")
+            return [orjson.loads(body) if body and not any(flags) else None for body, *flags in pipe.execute()]
+
+    def wake(
+        self, keys: Iterable[str], *, mark: str | None = None, band: str = "fresh", lanes: Iterable[str] | None = None
+    ) -> int:
+        """Ask for a pass over each object, with a mark for that pass to read. Returns how many were known."""
+        only = None if lanes is None else dict.fromkeys(lanes, True)
+        return int(self.run("wake", {"keys": list(keys), "band": band, "marks": mark, "lanes": only}))
+
+
+def _quoted(text: str) -> str:
+    return orjson.dumps(text).decode()
