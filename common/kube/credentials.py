@@ -99,7 +99,7 @@ class Credentials:
                 configuration.api_key.update(BearerToken=header, authorization=header)
 
         login = self._login
-        configuration = Configuration()
+        configuration: Any = Configuration()
         configuration.host = login.server
         configuration.verify_ssl = not login.insecure
         configuration.ssl_ca_cert = as_file(login.ca) if login.ca else None

@@ -39,7 +39,7 @@ class Discovery:
 
     def find(self, resource: str | tuple[str, ...]) -> Resource:
         """The one kind that a name such as "pods" or ("example.dev", "v1", "records") stands for."""
-        selector = Selector.parse(resource) if isinstance(resource, str) else Selector.parse(*resource)
+        selector = Selector.of(resource)
         found = self.resolve(selector)
         if not found:
             self._forget(selector.group)

@@ -118,8 +118,9 @@ def _find(files: list[_File], what: str, name: Any) -> _Entry:
 
 def _ask_plugin(login: Login, cluster: _Entry, user: _Entry) -> Login:
     from kubernetes.client import Configuration
-    from kubernetes.config.kube_config import KubeConfigLoader
+    from kubernetes.config import kube_config
 
+    new_loader: Any = kube_config.KubeConfigLoader  # only some releases are typed
     place = {key: value for key, value in cluster.values.items() if key != "certificate-authority"}
     if login.ca:
         place["certificate-authority-data"] = base64.b64encode(login.ca).decode()
@@ -133,7 +134,7 @@ def _ask_plugin(login: Login, cluster: _Entry, user: _Entry) -> Login:
     result = Configuration()
     try:
         # An auth provider may use up its refresh token, so the new one has to be saved.
-        loader = KubeConfigLoader(config, config_base_path=str(user.file.path.parent), config_persister=user.file.save)
+        loader = new_loader(config, config_base_path=str(user.file.path.parent), config_persister=user.file.save)
         loader.load_and_set(result)
         if result.cert_file and result.key_file:
             certificate, key = Path(result.cert_file).read_bytes(), Path(result.key_file).read_bytes()
