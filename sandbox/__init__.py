@@ -1,1 +1,4 @@
-"""A throwaway real cluster and Redis, on loopback."""
+"""Throwaway real servers on loopback: `cluster.Cluster` and `redis.RedisServer`.
+
+Nothing is imported here, so that Redis alone works without the `sandbox` extra.
+"""

@@ -1,0 +1,82 @@
+"""Reading Kubernetes manifests from YAML and JSON files."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from oarlock.common.errors import UsageError
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps as text what JSON has no type for: dates, and a lone `=`."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+
+
+def read_manifests(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Return the objects in a file, or in a folder's YAML and JSON files by name. Lists are unpacked."""
+    path = Path(path)
+    try:
+        files = [path]
+        if path.is_dir():
+            files = sorted(file for file in path.iterdir() if _is_manifest(file))
+            if not files:
+                raise UsageError(f"{path} holds no manifests. Their names must end in {', '.join(_SUFFIXES)}.")
+        return [manifest for file in files for manifest in _read(file)]
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}. Name a manifest file or folder.") from None
+
+
+def _is_manifest(file: Path) -> bool:
+    return file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and file.is_file()
+
+
+def _read(file: Path) -> Iterator[dict[str, Any]]:
+    text = _decode(file)
+    if file.suffix.lower() == ".json":
+        text = text.replace("\t", " ")  # JSON has raw tabs only between tokens, where YAML allows none
+    try:
+        loader = _Loader(text)
+        while loader.check_node() and (node := loader.get_node()) is not None:
+            if (document := loader.construct_document(node)) is not None:
+                yield from _unpack(document, f"{file}:{node.start_mark.line + 1}")
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(f"{file}:{line}: this is not valid YAML: {error.problem}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise UsageError(f"{file}:{line}: YAML allows no control characters. Remove it.") from None
+
+
+def _decode(file: Path) -> str:
+    data = file.read_bytes()
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        # Files joined with `cat` carry their byte-order marks in the middle.
+        return data.decode(encoding).replace("\n\ufeff", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{file}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _unpack(document: object, where: str) -> Iterator[dict[str, Any]]:
+    if not isinstance(document, dict):
+        raise UsageError(f"{where}: a manifest must be a mapping with apiVersion, kind and metadata.")
+    if str(document.get("kind")).endswith("List") and isinstance(document.get("items", 0), list | None):
+        for number, item in enumerate(document["items"] or (), 1):
+            yield from _unpack(item, f"{where}, item {number}")
+        return
+    for key in ("apiVersion", "kind"):
+        if not (document.get(key) and isinstance(document[key], str)):
+            raise UsageError(f"{where}: the manifest has no {key}. Add it.")
+    if not isinstance(document.get("metadata"), dict):
+        raise UsageError(f"{where}: the manifest has no metadata. Add it, with a name.")
+    yield document

@@ -1,0 +1,205 @@
+"""From a URL to a Redis client, and the checks that a server must pass before it holds the queue."""
+
+import logging
+import os
+import re
+import ssl
+import threading
+import time
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from redis.sentinel import Sentinel
+
+from oarlock.common.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_FORMS = (
+    "Use redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... for TLS, unix:///PATH, or "
+    "redis+sentinel://HOST:PORT[,HOST:PORT]/SERVICE[/DB], and percent-encode any /, ? or # in a password."
+)
+_URL = re.compile(
+    r"(?P<scheme>rediss?(?:\+sentinel)?|unix)://(?:(?P<user>[^:/?#]*)(?::(?P<password>[^/?#]*))?@)?"
+    r"(?P<hosts>[^/?#@]*)(?P<path>/[^?#]*)?(?:\?(?P<query>[^#]*))?"
+)
+_ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:.]+)\]|(?P<host>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?))(?::(?P<port>\d+))?")
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+_TLS_OPTIONS = (*_TLS_FILES, "ssl_cert_reqs", "ssl_check_hostname")
+_SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
+_SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_REMINDER_SECONDS = 15.0
+
+
+def connect(url: str, *, timeout: float = 3.0) -> redis.Redis:
+    """Make a client that connects on first use, replies in bytes, and never resends a command.
+
+    A command whose reply was lost may have run, and the queue's scripts are not idempotent: callers decide.
+    """
+    parts = _URL.fullmatch(url.strip())
+    if parts is None:
+        raise _malformed("it has none of the known forms")
+    scheme, path = parts["scheme"], parts["path"] or ""
+    query = dict(parse_qsl((parts["query"] or "").replace("+", "%2B")))
+    tls, sentinel = scheme.startswith("rediss"), scheme.endswith("+sentinel")
+    known = ["db", "username", "password", *(_TLS_OPTIONS if tls else ()), *(_SENTINEL_OPTIONS if sentinel else ())]
+    if query.keys() - set(known):
+        raise _malformed(f"the only options of {scheme}:// are {', '.join(known)}")
+
+    transport: dict[str, Any] = {
+        "protocol": 2,
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "socket_keepalive": True,
+        "retry": Retry(NoBackoff(), 0),
+        "max_connections": 2**31,  # one per thread; newer clients would refuse the 101st
+        **(_tls(query) if tls else {}),
+    }
+    login: dict[str, Any] = {
+        "username": unquote(parts["user"] or "") or query.get("username"),
+        "password": unquote(parts["password"] or "") or query.get("password"),
+    }
+    if scheme == "unix":
+        if parts["hosts"] or not path:
+            raise _malformed("a socket's path must be absolute")
+        return redis.Redis(unix_socket_path=unquote(path), db=_database("", query), **login, **transport)
+    if not sentinel:
+        host, port = _address(parts["hosts"], 6379)
+        return redis.Redis(host=host, port=port, db=_database(path, query), **login, **transport)
+
+    service, _, database = path[1:].partition("/")
+    if not service:
+        raise _malformed("it names no Sentinel service")
+    sentinel_login = {"username": query.get("sentinel_username"), "password": query.get("sentinel_password")}
+    addresses = [_address(address, 26379) for address in parts["hosts"].split(",")]
+    sentinels: Any = Sentinel(addresses, sentinel_kwargs={**transport, **sentinel_login})  # type: ignore[no-untyped-call]
+    client: redis.Redis = sentinels.master_for(unquote(service), db=_database(database, query), **login, **transport)
+    return client
+
+
+def describe(url: str) -> str:
+    """Say where a URL points, for logs and messages: without its login and its options."""
+    try:
+        connect(url)
+    except UsageError:
+        return "(a malformed URL)"  # there is no telling which part of it is the password
+    return _URL.sub(r"\g<scheme>://\g<hosts>\g<path>", url.strip())
+
+
+def wait_until_ready(
+    client: redis.Redis, url: str, stop: threading.Event | None = None, patience: float | None = None
+) -> None:
+    """Return once the server can hold the queue, or `stop` is set. Raise UsageError for what waiting cannot cure."""
+    connect(url)
+    where = describe(url)
+    stop = stop or threading.Event()
+    started, announced, pause = time.monotonic(), None, 0.1
+    while not stop.is_set():
+        try:
+            _check(client, where)
+        except (redis.RedisError, OSError) as error:
+            reason = _reason(error)
+            _refuse_if_hopeless(error, reason, where)
+            now = time.monotonic()
+            if patience is not None and now - started >= patience:
+                raise UsageError(
+                    f"Redis at {where} does not answer ({reason}). Start it, or correct the URL."
+                ) from None
+            if announced is None or now - announced >= _REMINDER_SECONDS:
+                logger.warning("Waiting for Redis at %s: %s", where, reason)
+                announced = now
+            stop.wait(pause)
+            pause = min(pause * 2, 1.0)
+        else:
+            if announced is not None:
+                logger.info("Redis at %s answers.", where)
+            return
+
+
+def _check(client: redis.Redis, where: str) -> None:
+    info: Any = client.info()
+    mode = info.get("redis_mode") or info.get("server_mode")
+    if mode == "cluster" or info.get("cluster_enabled"):
+        raise UsageError(f"Redis at {where} is a Redis Cluster. Use a single server, alone or under Sentinel.")
+    if mode == "sentinel":
+        raise UsageError(f"Redis at {where} is a Sentinel. Use redis+sentinel://HOST:PORT/SERVICE as the URL.")
+    version = str(info.get("redis_version", "0"))
+    if int(version.partition(".")[0]) < 7:
+        raise UsageError(f"Redis at {where} is version {version}. Use Redis 7 or later, or Valkey.")
+    if info.get("loading"):
+        raise redis.BusyLoadingError("it is loading its data")
+    if info.get("role") == "slave":
+        raise redis.ReadOnlyError("it is a read-only replica")
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+        logger.warning(
+            "Redis at %s has maxmemory-policy %s, so it may drop queued work when full. Set it to noeviction.",
+            where,
+            policy,
+        )
+
+
+def _reason(error: Exception) -> str:
+    # The errors of each Sentinel come quoted with their clients, whose reprs can hold passwords.
+    text = re.sub(r" : .*\)>\)> - ", ": ", str(error))
+    return text.partition(" : ")[0].rstrip(".") or type(error).__name__
+
+
+def _refuse_if_hopeless(error: Exception, reason: str, where: str) -> None:
+    if isinstance(error, redis.AuthenticationError) or "AuthenticationError" in reason or "WRONGPASS" in reason:
+        cure = "Give the right ones as redis://USER:PASSWORD@HOST (a Sentinel's own as ?sentinel_password=...)."
+        raise UsageError(f"Redis at {where} did not accept the user name and password. {cure}") from None
+    if isinstance(error, redis.exceptions.NoPermissionError):
+        raise UsageError(f"Redis at {where} denied a command ({reason}). Allow it in the user's ACL.") from None
+    if "CERTIFICATE_VERIFY_FAILED" in reason:
+        cure = "Name its authority with ?ssl_ca_certs=FILE, and use a host name that the certificate lists."
+        raise UsageError(f"Redis at {where} has a certificate that cannot be verified ({reason}). {cure}") from None
+    if re.search("ALERT_(CERTIFICATE_REQUIRED|UNKNOWN_CA|BAD_CERTIFICATE)", reason):
+        cure = "Give one that it trusts with ?ssl_certfile=FILE&ssl_keyfile=FILE."
+        raise UsageError(f"Redis at {where} wants a client certificate. {cure}") from None
+    if "WRONG_VERSION_NUMBER" in reason:
+        raise UsageError(f"The server at {where} does not speak TLS. Use redis://, or its TLS port.") from None
+    if isinstance(error, redis.InvalidResponse):
+        raise UsageError(f"The server at {where} is not Redis. Correct the URL's host and port.") from None
+    if type(error) is redis.ResponseError and not reason.startswith("BUSY"):
+        raise UsageError(f"Redis at {where} refused us ({reason}). Correct the URL or the server.") from None
+
+
+def _address(text: str, default_port: int) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(text)
+    if match is None or not 0 < (port := int(match["port"] or default_port)) < 65536:
+        raise _malformed("its host or port is not valid")
+    return match["v6"] or match["host"], port
+
+
+def _database(path: str, query: dict[str, str]) -> int:
+    number = query.get("db") or path.strip("/") or "0"
+    if not number.isdecimal():
+        raise _malformed("its database is not a number")
+    return int(number)
+
+
+def _tls(query: dict[str, str]) -> dict[str, Any]:
+    files = {option: query[option] for option in _TLS_FILES if option in query}
+    for option, path in files.items():
+        if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            raise UsageError(f"The Redis URL's {option} is {path}, which cannot be read. Give the path of a PEM file.")
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if "ssl_ca_certs" in files:
+            context.load_verify_locations(files["ssl_ca_certs"])
+        if "ssl_certfile" in files:
+            context.load_cert_chain(files["ssl_certfile"], files.get("ssl_keyfile"))
+    except ssl.SSLError:
+        raise UsageError(f"The Redis URL's {', '.join(files)} must be PEM files, and the key must fit.") from None
+    verify = query.get("ssl_cert_reqs", "required").lower()
+    check_hostname = _SWITCH.get(query.get("ssl_check_hostname", "true").lower())
+    if verify not in ("required", "none") or check_hostname is None:
+        raise _malformed("ssl_cert_reqs is required or none, and ssl_check_hostname is true or false")
+    return {"ssl": True, "ssl_cert_reqs": verify, "ssl_check_hostname": check_hostname and verify != "none", **files}
+
+
+def _malformed(why: str) -> UsageError:
+    return UsageError(f"The Redis URL is malformed: {why}. {_FORMS}")
