@@ -1,1 +1,113 @@
 """Write Kubernetes operators as plain Python functions."""
+
+from typing import TYPE_CHECKING
+
+from oarlock import on
+from oarlock._children import (
+    adjust_namespace,
+    adopt,
+    append_owner_reference,
+    build_object_reference,
+    build_owner_reference,
+    harmonize_naming,
+    label,
+    remove_owner_reference,
+)
+from oarlock._cluster import apply, get, set_condition
+from oarlock._cluster import list as list
+from oarlock._diff import Diff, DiffItem, DiffOperation
+from oarlock._errors import (
+    AdmissionError,
+    HandlerRetriesError,
+    HandlerTimeoutError,
+    LoginError,
+    PermanentError,
+    TemporaryError,
+)
+from oarlock._events import event, exception, info, warn
+from oarlock._filters import ABSENT, PRESENT, all_, any_, none_, not_
+from oarlock._handlers import ErrorsMode, Reason, Ref, Requeue
+from oarlock._patch import Patch
+from oarlock._registry import Registry, get_default_registry, set_default_registry
+from oarlock._settings import Settings
+from oarlock._subhandlers import execute, register, subhandler
+from oarlock._types import DaemonStopped, Index, Logger, Store
+from oarlock._views import Body, Memo, Meta, Spec, Status
+from oarlock.common.errors import OarlockError
+from oarlock.common.resources import Resource
+from oarlock.common.selectors import EVERYTHING
+from oarlock.on import daemon, index, reconcile, timer
+
+# `list` is public too, but `from oarlock import *` must not hide the built-in.
+__all__ = [
+    "ABSENT",
+    "EVERYTHING",
+    "PRESENT",
+    "AdmissionError",
+    "Body",
+    "DaemonStopped",
+    "Diff",
+    "DiffItem",
+    "DiffOperation",
+    "ErrorsMode",
+    "HandlerRetriesError",
+    "HandlerTimeoutError",
+    "Index",
+    "Logger",
+    "LoginError",
+    "Memo",
+    "Meta",
+    "OarlockError",
+    "Patch",
+    "PermanentError",
+    "Reason",
+    "Ref",
+    "Registry",
+    "Requeue",
+    "Resource",
+    "Settings",
+    "Spec",
+    "Status",
+    "Store",
+    "TemporaryError",
+    "adjust_namespace",
+    "adopt",
+    "all_",
+    "any_",
+    "append_owner_reference",
+    "apply",
+    "build_object_reference",
+    "build_owner_reference",
+    "daemon",
+    "event",
+    "exception",
+    "execute",
+    "get",
+    "get_default_registry",
+    "harmonize_naming",
+    "index",
+    "info",
+    "label",
+    "none_",
+    "not_",
+    "on",
+    "reconcile",
+    "register",
+    "remove_owner_reference",
+    "set_condition",
+    "set_default_registry",
+    "subhandler",
+    "timer",
+    "warn",
+]
+
+if TYPE_CHECKING:
+    __version__: str
+else:
+
+    def __getattr__(name):
+        if name != "__version__":
+            raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+        from importlib.metadata import version  # slow to import, and seldom needed
+
+        return version("oarlock")

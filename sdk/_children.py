@@ -1,0 +1,124 @@
+"""Prepares manifests to be an object's children. These helpers edit in place and call no API."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from oarlock._context import current
+from oarlock._filters import MISSING, Missing
+from oarlock._manifests import as_mapping, each, owner_reference_for, read, remove_metadata, write_metadata
+from oarlock._options import FieldPath
+from oarlock.common.errors import UsageError
+from oarlock.common.resources import Json
+
+
+def adopt(
+    objs: Any,
+    owner: Any = None,
+    *,
+    forced: bool = False,
+    strict: bool = False,
+    nested: str | Iterable[FieldPath] | None = None,
+) -> None:
+    """Gives manifests an owner reference, and the owner's name, namespace and labels where they have none.
+
+    The owner is the object being handled, unless another is given.
+    """
+    owner = _owner("adopt", owner)
+    manifests = list(each(objs))  # a generator could be walked only once
+    append_owner_reference(manifests, owner)
+    harmonize_naming(manifests, read(owner, "metadata", "name"), forced=forced, strict=strict)
+    adjust_namespace(manifests, read(owner, "metadata", "namespace"), forced=forced)
+    label(manifests, read(owner, "metadata", "labels") or {}, forced=forced, nested=nested)
+
+
+def build_object_reference(body: Any) -> Json:
+    """The reference by which an Event names an object."""
+    return _identity(as_mapping(body), "name", "uid", "namespace")
+
+
+def build_owner_reference(
+    body: Any, *, controller: bool | None = True, block_owner_deletion: bool | None = True
+) -> Json:
+    """The entry of `metadata.ownerReferences` that names this object."""
+    flags = {"controller": controller, "blockOwnerDeletion": block_owner_deletion}
+    return {key: flag for key, flag in flags.items() if flag is not None} | _identity(as_mapping(body), "name", "uid")
+
+
+def append_owner_reference(
+    objs: Any, owner: Any = None, *, controller: bool | None = True, block_owner_deletion: bool | None = True
+) -> None:
+    """Adds the owner to the manifests that do not have it yet."""
+    owner = _owner("append_owner_reference", owner)
+    reference = build_owner_reference(owner, controller=controller, block_owner_deletion=block_owner_deletion)
+    for manifest in each(objs):
+        references = read(manifest, "metadata", "ownerReferences") or []
+        if all(read(other, "uid") != reference.get("uid") for other in references):
+            write_metadata(manifest, "ownerReferences", [*references, owner_reference_for(manifest, reference)])
+
+
+def remove_owner_reference(objs: Any, owner: Any = None) -> None:
+    """Takes the owner out of the manifests' owner references."""
+    uid = read(_owner("remove_owner_reference", owner), "metadata", "uid")
+    for manifest in each(objs):
+        references = read(manifest, "metadata", "ownerReferences") or []
+        write_metadata(manifest, "ownerReferences", [other for other in references if read(other, "uid") != uid])
+
+
+def label(
+    objs: Any,
+    labels: Mapping[str, str | None] | Missing = MISSING,
+    *,
+    forced: bool = False,
+    nested: str | Iterable[FieldPath] | None = None,
+    force: bool | None = None,
+) -> None:
+    """Adds labels, by default those of the object being handled. Only `forced` (or `force`) overwrites.
+
+    `nested` names parts to label too, such as "spec.template". Those that a manifest lacks are skipped.
+    """
+    wanted = (read(_owner("label"), "metadata", "labels") or {}) if labels is MISSING else labels
+    fields = [nested] if isinstance(nested, str) else nested or ()
+    paths = [(), *(field.split(".") if isinstance(field, str) else field for field in fields)]
+    for manifest in each(objs):
+        for part in each([read(manifest, *path) for path in paths]):
+            write_metadata(part, "labels", {} if (own := read(part, "metadata", "labels")) is None else own)
+            own = read(part, "metadata", "labels")
+            own.update({key: value for key, value in wanted.items() if forced or force or key not in own})
+
+
+def harmonize_naming(
+    objs: Any, name: str | Missing | None = MISSING, *, forced: bool = False, strict: bool = False
+) -> None:
+    """Names the manifests that have no name: `name` if `strict`, otherwise `name-` and a suffix from the server."""
+    if name is MISSING:
+        name = read(_owner("harmonize_naming"), "metadata", "name")
+    if not name:
+        raise UsageError("There is no name to pass on to the children. Give a name, or an owner that has one.")
+    key, other, value = ("name", "generateName", name) if strict else ("generateName", "name", f"{name}-")
+    for manifest in each(objs):
+        if forced or not (read(manifest, "metadata", key) or read(manifest, "metadata", other)):
+            write_metadata(manifest, key, value)
+            remove_metadata(manifest, other)
+
+
+def adjust_namespace(objs: Any, namespace: str | Missing | None = MISSING, *, forced: bool = False) -> None:
+    """Sets the namespace of the manifests that have none, by default to that of the object being handled."""
+    if namespace is MISSING:
+        namespace = read(_owner("adjust_namespace"), "metadata", "namespace")
+    for manifest in each(objs):
+        if forced or not read(manifest, "metadata", "namespace"):
+            write_metadata(manifest, "namespace", namespace)
+
+
+def _owner(helper: str, given: Any = None) -> Mapping[str, Any]:
+    if given is not None:
+        return as_mapping(given)
+    call = current(helper)
+    if call.body is None:
+        raise UsageError(f"{helper}() has no object to go by in a {call.handler.trigger} handler. Pass its value in.")
+    return call.body
+
+
+def _identity(body: Mapping[str, Any], *metadata: str) -> Json:
+    found = {key: body.get(key) for key in ("apiVersion", "kind")} | {k: read(body, "metadata", k) for k in metadata}
+    return {key: value for key, value in found.items() if value}

@@ -1,0 +1,63 @@
+"""Reads and writes of the cluster that the runtime makes for a handler."""
+
+import builtins
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from oarlock._conditions import status_text, with_condition
+from oarlock._context import current
+from oarlock._options import ResourceName
+from oarlock._patch import Patch
+from oarlock.common.errors import UsageError
+from oarlock.common.jsonable import dig, jsonable
+from oarlock.common.resources import Json
+
+
+def apply(manifest: Any, *, adopt: bool = True, force: bool = True) -> Json:
+    """Makes an object look like the manifest, by server-side apply, and returns it as stored.
+
+    `adopt` makes it a child of the object being handled. `force` takes over fields that others have set.
+    """
+    call = current("apply")
+    plain = jsonable(manifest, "manifest")
+    if not isinstance(plain, dict):
+        raise UsageError(f"apply() takes one manifest, as a dict or a client model, not a {type(manifest).__name__}.")
+    return call.services.apply(call, plain, adopt=adopt, force=force)
+
+
+def get(resource: ResourceName, name: str, *, namespace: str | None = None) -> Json | None:
+    """One object, or None if there is none. By default it is looked for beside the object being handled."""
+    call = current("get")
+    if not isinstance(name, str) or not name:  # an empty name would read the whole collection
+        raise UsageError(f"get() needs an object's name, not {name!r}.")
+    return call.services.get(call, resource, name, namespace)
+
+
+def list(
+    resource: ResourceName, *, namespace: str | None = None, labels: Mapping[str, Any] | None = None
+) -> builtins.list[Json]:
+    """The objects of a kind that have these labels."""
+    call = current("list")
+    if labels is not None and not isinstance(labels, Mapping):
+        raise UsageError(f'list() takes labels= as a mapping such as {{"app": "web"}}, not {labels!r}.')
+    return call.services.list(call, resource, namespace, None if labels is None else dict(labels))
+
+
+def set_condition(type: str, status: bool | str | None, *, reason: str, message: str = "") -> None:
+    """Sets one of `status.conditions` on the object being handled, as part of the handler's patch."""
+    call = current("set_condition")
+    patch = call.arguments.get("patch")
+    if not isinstance(patch, Patch):
+        raise UsageError(f"set_condition() does not work in a {call.handler.trigger} handler, which has no patch.")
+    if not all(isinstance(text, str) and text for text in (type, reason)):
+        raise UsageError('A condition needs a type and a reason, as in set_condition("Synced", True, reason="Done").')
+    # The edit may be replayed on a newer body. It must still say what the handler saw, and when.
+    generation = dig(call.arguments.get("body", call.body), ("metadata", "generation"))
+    values = (type, status_text(status), reason, str(message), generation, datetime.now(UTC))
+
+    def edit(body: Json) -> None:
+        section = body["status"] = body.get("status") or {}
+        section["conditions"] = with_condition(section.get("conditions"), *values)
+
+    patch.fns.append(edit)

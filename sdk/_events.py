@@ -1,0 +1,64 @@
+"""Kubernetes Events. They are posted in the background, so these calls neither block nor fail with the API."""
+
+import logging
+import sys
+from functools import cache
+from typing import Any, Protocol
+
+from oarlock._children import build_object_reference
+from oarlock._context import CURRENT
+from oarlock._manifests import each
+from oarlock.common.errors import UsageError
+from oarlock.common.resources import Json
+
+logger = logging.getLogger(__name__)
+
+
+class Poster(Protocol):
+    def __call__(self, reference: Json, *, type: str, reason: str, message: str) -> None: ...
+
+
+_poster: Poster | None = None
+
+
+def set_poster(poster: Poster | None) -> None:
+    """Sets who posts for code that runs outside any handler, such as a user's own thread."""
+    global _poster  # noqa: PLW0603
+    _poster = poster
+
+
+def event(objs: Any, *, type: str, reason: str, message: str = "", backoffs: object = None) -> None:
+    """Posts an Event on an object, or on each of a list."""
+    call = CURRENT.get(None)
+    post = _poster if call is None else call.services.post_event
+    if post is None:
+        raise UsageError("Events can be posted only while the operator runs. Move the call into a handler.")
+    if backoffs is not None:
+        _warn_unused()
+    for manifest in each(objs):
+        post(build_object_reference(manifest), type=type, reason=reason, message=str(message))
+
+
+def info(objs: Any, *, reason: str, message: str = "", backoffs: object = None) -> None:
+    """Posts a `Normal` Event."""
+    event(objs, type="Normal", reason=reason, message=message, backoffs=backoffs)
+
+
+def warn(objs: Any, *, reason: str, message: str = "", backoffs: object = None) -> None:
+    """Posts a `Warning` Event."""
+    event(objs, type="Warning", reason=reason, message=message, backoffs=backoffs)
+
+
+def exception(
+    objs: Any, *, reason: str = "", message: str = "", exc: BaseException | None = None, backoffs: object = None
+) -> None:
+    """Posts an `Error` Event about `exc`, by default the exception being handled."""
+    exc = sys.exception() if exc is None else exc
+    text = " ".join(str(part) for part in (message, exc) if part)
+    reason = reason or ("Error" if exc is None else type(exc).__name__)
+    event(objs, type="Error", reason=reason, message=text, backoffs=backoffs)
+
+
+@cache
+def _warn_unused() -> None:
+    logger.warning("backoffs= has no effect on Events: they are posted in the background, on the runtime's schedule.")

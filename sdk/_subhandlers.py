@@ -1,0 +1,100 @@
+"""Handlers that a handler declares while it runs. Each is recorded and retried on its own."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, Never, Unpack
+
+from oarlock._checks import check_handler, check_options
+from oarlock._context import Call, current
+from oarlock._declare import Decorator, Fn, refuse_positionals
+from oarlock._functions import function_id
+from oarlock._handlers import Handler, Trigger
+from oarlock._options import SubhandlerOptions
+from oarlock._registry import Registry, check_ids
+from oarlock.common.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+
+def subhandler(*_bare: Never, **options: Unpack[SubhandlerOptions]) -> Decorator:
+    """Inside a handler: runs the function after that handler returns, or at its `execute()`."""
+    if _bare:
+        refuse_positionals("subhandler", _bare)
+    return lambda fn: _register("subhandler", fn, options)
+
+
+def register(fn: Fn, **options: Unpack[SubhandlerOptions]) -> Fn:
+    """`subhandler` as a plain call."""
+    return _register("register", fn, options)
+
+
+async def execute(
+    *,
+    fns: Iterable[Callable[..., Any]] | Mapping[Any, Callable[..., Any]] | None = None,
+    handlers: Iterable[Handler] | None = None,
+    registry: Registry | None = None,
+    lifecycle: object = None,
+    cause: object = None,
+) -> None:
+    """Runs sub-handlers now: those given (a mapping's keys are their ids), or else those registered so far.
+
+    While any is unfinished it raises, and the calling handler is tried again later.
+    """
+    call = current("execute")
+    run = _runner("execute", call)
+    if sum(source is not None for source in (fns, handlers, registry)) > 1:
+        raise UsageError("execute() takes only one of fns=, handlers= and registry=.")
+    if lifecycle is not None or cause is not None:
+        _warn_unused()
+    if fns is not None:
+        pairs = fns.items() if isinstance(fns, Mapping) else ((None, fn) for fn in fns)
+        chosen = [_child("execute", call.handler, fn, {"id": key}) for key, fn in pairs]
+    elif handlers is not None or registry is not None:
+        chosen = [_under(call.handler, each) for each in (registry.handlers if registry else handlers or ())]
+    else:
+        chosen = [*call.subhandlers]
+        call.subhandlers.clear()
+    check_ids(chosen)
+    await asyncio.to_thread(run, chosen)
+
+
+def _register(helper: str, fn: Fn, options: Mapping[str, Any]) -> Fn:
+    call = current(helper)
+    _runner(helper, call)
+    child = _child(helper, call.handler, fn, options)
+    check_ids([*(other for other in call.subhandlers if other.id == child.id), child])
+    call.subhandlers.append(child)
+    return fn
+
+
+def _runner(helper: str, call: Call) -> Callable[[Sequence[Handler]], None]:
+    if call.run_subhandlers is None:
+        raise UsageError(
+            f"{helper}() does not work in {call.handler.id!r}: {call.handler.trigger} handlers have no sub-handlers."
+        )
+    return call.run_subhandlers
+
+
+def _child(helper: str, parent: Handler, fn: Callable[..., Any], options: Mapping[str, Any]) -> Handler:
+    if isinstance(options.get("id"), int):  # a loop's counter is a natural id
+        options = {**options, "id": str(options["id"])}
+    fields = check_options(helper, options, SubhandlerOptions.__annotations__)
+    if ("old" in fields or "new" in fields) and parent.trigger not in (Trigger.UPDATE, Trigger.FIELD):
+        raise UsageError(f"{helper}() takes old= and new= only inside an update or field handler. Use value=.")
+    check_handler(fn)
+    own_id = fields.pop("id", None) or function_id(fn)
+    return Handler(fn=fn, id=f"{parent.id}/{own_id}", trigger=parent.trigger, selector=parent.selector, **fields)
+
+
+def _under(parent: Handler, handler: Handler) -> Handler:
+    """Keeps a ready-made handler's progress apart from that of the top-level handler of the same name."""
+    prefix = f"{parent.id}/"
+    return handler if handler.id.startswith(prefix) else dataclasses.replace(handler, id=prefix + handler.id)
+
+
+@cache
+def _warn_unused() -> None:
+    logger.warning("execute()'s lifecycle= and cause= have no effect: sub-handlers run in order, for the current call.")

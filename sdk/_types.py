@@ -1,0 +1,33 @@
+"""Types of the arguments that the runtime makes, for handlers' annotations."""
+
+import logging
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+Logger: TypeAlias = logging.Logger | logging.LoggerAdapter[Any]
+
+
+class Store(Collection[Value]):
+    """The values under one key of an index: one from each object that gave that key."""
+
+    __slots__ = ()
+
+
+class Index(Mapping[Key, Store[Value]]):
+    """What an index handler has returned for all objects, by key."""
+
+    __slots__ = ()
+
+
+class DaemonStopped(Protocol):
+    """A daemon's `stopped` argument: true once the daemon should return."""
+
+    def __bool__(self) -> bool: ...
+
+    def is_set(self) -> bool: ...
+
+    def wait(self, timeout: float | None = None) -> Any:
+        """Sleeps until then, or for `timeout` seconds. An async daemon awaits it."""
