@@ -1,6 +1,7 @@
 """One supervised process: how it is forked, what it can tell its supervisor, and how it ends."""
 
 import _thread
+import atexit
 import contextlib
 import fcntl
 import logging
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _ALL_SIGNALS = (*STOP_SIGNALS, signal.SIGCHLD)
+_EXIT_HOOKS = 5.0  # seconds for those of `atexit`, where error trackers send their last reports
 
 
 class Link:
@@ -111,6 +113,7 @@ class Child:
 def _live(name: str, main: Callable[[Link], None], link: Link, lifeline: int, foreign: list[int]) -> NoReturn:
     code = 1
     try:
+        atexit._clear()  # those hooks clean up what is the supervisor's
         # A session rather than only a group: Ctrl-C stays the supervisor's, yet a debugger may read the terminal.
         os.setsid()
         _die_with_supervisor(lifeline)
@@ -124,11 +127,22 @@ def _live(name: str, main: Callable[[Link], None], link: Link, lifeline: int, fo
         code = 0
     except UsageError as error:
         link._send({"error": str(error).encode(errors="backslashreplace").decode()})
+    except SystemExit as ending:
+        code = ending.code if isinstance(ending.code, int) else 1
     except BaseException:
         logger.exception("This process failed.")
     finally:
-        # Neither stray threads nor the exit hooks inherited from the supervisor get a say.
+        _leave(code)
+
+
+def _leave(code: int) -> NoReturn:
+    """Exit without waiting for stray threads, and without returning into the supervisor's code."""
+    try:
         _flush()
+        threading.Timer(_EXIT_HOOKS, os._exit, [code]).start()
+        atexit._run_exitfuncs()
+        _flush()
+    finally:
         os._exit(code)
 
 

@@ -6,8 +6,9 @@ import logging
 import os
 import selectors
 import signal
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -97,13 +98,17 @@ class Supervisor:
         slot.start_at = slot.backoff = 0.0
         self._terminate(slot)
 
-    def run(self) -> None:
-        """Return when a signal has stopped every child. Raise the first UsageError that one of them ended with."""
+    def run(self, tend: Callable[[], None] = lambda: None) -> None:
+        """Return when a signal has stopped every child. Raise the first UsageError that one of them ended with.
+
+        `tend` is called on every tick, to look after what is no child of ours.
+        """
         gc.freeze()  # or each child's collector would copy the pages of every library imported so far
         with self._catching_signals():
             try:
                 while not self._stopping or self._living():
                     self._step()
+                    tend()
                     self._sleep()
             finally:
                 for slot, child in self._living():
@@ -241,10 +246,22 @@ class Supervisor:
                 undo.callback(os.close, descriptor)
             undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(self._wakeup[1], warn_on_full_buffer=False))
             undo.callback(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, lambda *_: None))
-            for number in STOP_SIGNALS:
-                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                    undo.callback(signal.signal, number, signal.signal(number, count))
+            undo.enter_context(_on_stop_signals(count))
             yield
+
+
+def exit_on_signals() -> contextlib.AbstractContextManager[None]:
+    """Around `Supervisor.run`: a signal unwinds the stack, so that whatever was started is stopped."""
+    return _on_stop_signals(lambda *_: sys.exit(0))
+
+
+@contextlib.contextmanager
+def _on_stop_signals(handler: Callable[..., None]) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for number in STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                undo.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 def _changes(target: int) -> Iterator[tuple[int, int]]:

@@ -1,0 +1,153 @@
+"""The flags that commands share, each declared once, and the values that they add up to."""
+
+import dataclasses
+import functools
+import logging
+import math
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+
+from oarlock.cli.main import JSON_LOGS, version_option
+from oarlock.common import logs
+from oarlock.common.errors import UsageError
+from oarlock.common.options import Options
+from oarlock.common.plan import Affinity
+
+Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+_NAMESPACE_GLOB = re.compile(r"[-a-z0-9*?\[\]!]+")
+
+
+def flag(*names: str, **settings: Any) -> Decorator:
+    """An option that is also an OARLOCK_* variable, with the default of the `Options` field of its name."""
+    word = next(name for name in names if name.startswith("--"))[2:].replace("-", "_")
+    if (default := getattr(Options, word, None)) is not None:
+        settings = {"default": default, "show_default": True, **settings}
+    return click.option(*names, envvar=f"OARLOCK_{word.upper()}", show_envvar=True, **settings)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda function: functools.reduce(lambda result, apply: apply(result), reversed(decorators), function)
+
+
+class Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if not math.isfinite(seconds):
+            self.fail(f"{value} is not a number of seconds.", param, ctx)
+        return seconds
+
+
+name = flag("--name", metavar="NAME", help="The operator's lasting identity, in queues, annotations and finalizers.")
+redis = flag("--redis", metavar="URL", help="The fleet's Redis, as in redis://:password@host:6379/0.")
+lease = flag("--lease", type=Seconds(min=1), help="How soon a silent process's work goes to another.")
+grace = flag("--grace", type=Seconds(min=0), help="How long running work may go on after SIGTERM.")
+code = together(
+    click.argument("files", nargs=-1, type=click.Path()),
+    flag("-m", "--module", "modules", multiple=True, metavar="MODULE", help="Import handlers from a module. Repeats."),
+)
+scope = together(
+    flag("-A", "--all-namespaces", is_flag=True, help="Serve the whole cluster, as is done without -n."),
+    flag("-n", "--namespace", "namespaces", multiple=True, metavar="GLOB", help="Serve these namespaces. Repeats."),
+)
+workers = together(
+    flag("--processes", type=click.IntRange(min=1), metavar="N", help="Worker processes."),
+    flag("--threads", type=click.IntRange(min=1), metavar="N", help="Objects that each process handles at once."),
+    flag(
+        "--affinity",
+        metavar="RULE",
+        help="What must share a process: none, single, object, namespace, label:KEY or field:PATH. "
+        "The default is none, or single for code that imports kopf.",
+    ),
+    lease,
+    grace,
+    flag("--slow-pass", type=Seconds(min=0, min_open=True), help="When a slow pass is logged with its stack."),
+)
+_logging = together(
+    flag(
+        "--log-format",
+        type=click.Choice(["text", "json", "plain", "full"]),
+        default="text",
+        show_default=True,
+        help="How log lines look; plain and full mean text.",
+    ),
+    flag("-v", "--verbose", is_flag=True, help="Also log the DEBUG lines of handlers and about objects."),
+    flag("-d", "--debug", is_flag=True, help="As --verbose, with the runtime's own DEBUG lines."),
+    flag("-q", "--quiet", is_flag=True, help="Log only warnings and errors."),
+    version_option,
+)
+
+
+def logged(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the logging flags and --version, and set logging up before the command runs."""
+
+    @functools.wraps(command)
+    def wrapper(*, log_format: str, verbose: bool, debug: bool, quiet: bool, **values: Any) -> Any:
+        if quiet and (verbose or debug):
+            raise UsageError("--quiet contradicts --verbose and --debug. Give one of them.")
+        level = logging.DEBUG if verbose or debug else logging.WARNING if quiet else logging.INFO
+        logs.configure(level, log_format, internals=debug)
+        click.get_current_context().meta[JSON_LOGS] = log_format == "json"
+        return command(**values)
+
+    return _logging(wrapper)
+
+
+def to_options(values: dict[str, Any], *, default_name: str | None = None) -> Options:
+    """Check the flags' values. A flag named like a field of `Options` sets it; `redis` is empty if not given."""
+    known = {field.name: values[field.name] for field in dataclasses.fields(Options) if field.name in values}
+    known["name"] = _name(default_name if values.get("name") is None else values["name"])
+    known["redis"] = values.get("redis") or ""
+    known["namespaces"] = _namespaces(values.get("namespaces", ()), values.get("all_namespaces", False))
+    known["affinity"] = None if values.get("affinity") is None else Affinity.parse(values["affinity"])
+    return Options(**known)
+
+
+def require_redis(values: dict[str, Any]) -> None:
+    if not values["redis"]:
+        raise UsageError(
+            "--redis URL (or OARLOCK_REDIS) is required: watchers and workers meet there. "
+            "`oarlock run` starts a Redis of its own."
+        )
+
+
+def in_cluster() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def derive_name(files: tuple[str, ...], modules: tuple[str, ...]) -> str:
+    source = Path(files[0]).stem if files else modules[0]
+    label = re.sub(r"[^a-z0-9]+", "-", source.lower()).strip("-")[:63].rstrip("-")
+    return label or "operator"
+
+
+def _name(name: str | None) -> str:
+    if name is None:
+        raise UsageError(
+            "--name (or OARLOCK_NAME) is required with --redis and inside a cluster. "
+            "It is the operator's lasting identity, so choose one that you will keep."
+        )
+    if not _LABEL.fullmatch(name):
+        raise UsageError(
+            f"{name!r} is not a valid name. Use at most 63 lower-case letters, digits and hyphens, "
+            "with no hyphen at either end."
+        )
+    return name
+
+
+def _namespaces(given: tuple[str, ...], everywhere: bool) -> tuple[str, ...]:
+    if given and everywhere:
+        raise UsageError("--all-namespaces contradicts --namespace. Give one of them.")
+    patterns = [pattern.strip() for value in given for pattern in value.split(",")]
+    for pattern in patterns:
+        if not (_NAMESPACE_GLOB if re.search(r"[*?\[]", pattern) else _LABEL).fullmatch(pattern):
+            raise UsageError(f"{pattern!r} is neither a namespace's name nor a glob such as 'team-*'.")
+    return tuple(sorted(set(patterns)))

@@ -1,0 +1,61 @@
+"""Which processes one command keeps on its host."""
+
+import logging
+
+from oarlock.cli._roles import Code, WatcherRole, WorkerRole
+from oarlock.common.options import Options
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.leases import Leases
+from oarlock.common.queue.store import Store
+from oarlock.common.resources import Json
+from oarlock.sandbox.redis import RedisServer
+from oarlock.workers.renewal import Renewer
+from oarlock.workers.supervisor import Role, Supervisor
+
+logger = logging.getLogger(__name__)
+
+
+def companions(options: Options, code: Code, needs: Json) -> list[Role]:
+    """What `run` and `dev` keep beside the workers, given what one of them found in the code (see `needs_of`)."""
+    return [WatcherRole(options)]
+
+
+class Host:
+    """Supervised workers and, if `complete`, all else that their handlers need."""
+
+    def __init__(self, options: Options, code: Code, *, complete: bool, role: type[WorkerRole] = WorkerRole) -> None:
+        self._options = options
+        self._code = code
+        self._complete = complete
+        self._announced = False
+        client = connect(options.redis, timeout=min(3.0, options.lease / 3))  # leaves time for a second connection
+        renewer = Renewer(Leases(Store(options.name, client)), options.lease)
+        self.supervisor = Supervisor(options.grace, renewer)
+        self.workers = [
+            role(f"worker-{number}", renewer, options, code, self._loaded) for number in range(1, options.processes + 1)
+        ]
+        for worker in self.workers:
+            self.supervisor.add(worker)
+
+    def run(self, private: RedisServer | None = None) -> None:
+        """Supervise until told to stop, the `private` Redis included."""
+
+        def tend() -> None:
+            if private and not private.running:
+                logger.warning("The private Redis has died. Starting another.")
+                private.start()
+
+        self.supervisor.run(tend)
+
+    def _loaded(self, needs: Json) -> None:
+        options = self._options
+        if not self._announced:
+            self._announced = True
+            where = ", ".join(options.namespaces) or "all namespaces"
+            logger.info(
+                "Running %s in %s (processes: %d, threads each: %d).",
+                *(options.name, where, options.processes, options.threads),
+            )
+        if self._complete:
+            for role in companions(options, self._code, needs):
+                self.supervisor.add(role)

@@ -1,0 +1,130 @@
+"""What each supervised process does. The libraries imported here are loaded once and shared by all of them."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import oarlock.kopf
+from oarlock._handlers import Trigger
+from oarlock._registry import Registry
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.metrics import Metrics
+from oarlock.common.options import Options
+from oarlock.common.queue.connection import connect, wait_until_ready
+from oarlock.common.queue.store import Store
+from oarlock.common.resources import Json
+from oarlock.watcher.service import Watcher
+from oarlock.workers.child import Link
+from oarlock.workers.dialect import Dialect
+from oarlock.workers.lease import Lease
+from oarlock.workers.loading import check_files, load
+from oarlock.workers.renewal import LeasedRole, Renewer
+from oarlock.workers.supervisor import Role
+from oarlock.workers.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Code:
+    """The operator's code, as the command line names it."""
+
+    files: tuple[str, ...]
+    modules: tuple[str, ...]
+    kopf_flags: Any
+
+    @classmethod
+    def from_flags(cls, values: dict[str, Any]) -> "Code":
+        if not values["files"] and not values["modules"]:
+            raise UsageError("No handlers were given. Name a Python file, or a module with -m.")
+        check_files(values["files"])
+        return cls(values["files"], values["modules"], values["kopf_flags"])
+
+    def load(self) -> tuple[Registry, Dialect, Credentials | None]:
+        """Import it, in a child only: what it opens at import must not be shared between processes."""
+        credentials, lack = None, None
+        try:
+            credentials = Credentials.load()
+            credentials.install()
+        except UsageError as error:
+            credentials, lack = None, error
+        oarlock.kopf.install()
+        try:
+            registry = load(self.files, self.modules)
+        except UsageError as error:
+            # The code may have failed for want of credentials.
+            raise UsageError(f"{error}\nAlso: {lack}" if lack else str(error)) from None
+        if lack and not registry.of(Trigger.LOGIN):
+            raise lack
+        dialect = oarlock.kopf.dialect(self.kopf_flags) if oarlock.kopf.imported() else Dialect()
+        return registry, dialect, credentials
+
+
+def needs_of(registry: Registry, options: Options) -> Json:
+    """What the handlers need besides workers, as plain data for a supervisor that never imports them."""
+    queues = {handler.queue for handler in registry.handlers} | {options.queue}
+    return {
+        "queues": sorted(queue for queue in queues if queue),
+        "admission": bool(registry.of(Trigger.VALIDATE, Trigger.MUTATE)),
+    }
+
+
+class WorkerRole(LeasedRole):
+    def __init__(self, name: str, renewer: Renewer, options: Options, code: Code, loaded: Callable[[Json], None]):
+        super().__init__(name, renewer)
+        self._options = options
+        self._code = code
+        self._loaded = loaded
+
+    def reported(self, message: Json) -> None:
+        self._loaded(message["needs"])
+
+    def work(self, link: Link, lease: Lease) -> None:
+        options = self._options
+        registry, dialect, credentials = self._code.load()
+        stop = link.catch_stop()
+        store = _open_store(options, stop)
+        if stop.is_set():
+            return
+        link.report({"needs": needs_of(registry, options)})
+        worker = Worker(
+            registry=registry,
+            options=options,
+            lease=lease,
+            dialect=dialect,
+            credentials=credentials,
+            store=store,
+            metrics=Metrics(),
+        )
+        try:
+            worker.run(stop)
+        except UsageError as error:
+            if lease.started or not self.has_joined:
+                raise
+            # This code has started before, so the cause may pass, and the other workers must not end over it.
+            logger.error("%s", error)
+            raise SystemExit(1) from None
+
+
+class WatcherRole(Role):
+    def __init__(self, options: Options) -> None:
+        super().__init__("watcher")
+        self._options = options
+
+    def main(self, link: Link) -> None:
+        credentials = Credentials.load()
+        stop = link.catch_stop()
+        store = _open_store(self._options, stop)
+        if not stop.is_set():
+            metrics = Metrics()
+            Watcher(self._options, Api(credentials, metrics=metrics), store, metrics).run(stop)
+
+
+def _open_store(options: Options, stop: threading.Event) -> Store:
+    client = connect(options.redis)
+    wait_until_ready(client, options.redis, stop)
+    return Store(options.name, client)

@@ -1,0 +1,84 @@
+"""`oarlock dev`."""
+
+import dataclasses
+import logging
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import kubernetes.config
+
+from oarlock.cli import _flags as flags
+from oarlock.cli._host import Host
+from oarlock.cli._reload import PatientWorker, Reloader
+from oarlock.cli._roles import Code
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.manifests import read_manifests
+from oarlock.common.resources import Json
+from oarlock.kopf.flags import options as kopf_options
+from oarlock.sandbox.apply import apply_manifests
+from oarlock.sandbox.cluster import Cluster
+from oarlock.sandbox.redis import RedisServer
+from oarlock.workers.supervisor import exit_on_signals
+
+logger = logging.getLogger(__name__)
+
+
+@click.command("dev")
+@flags.flag(
+    "--apply",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Apply this file or directory of manifests, at the start and when it changes. Repeats.",
+)
+@flags.together(flags.code, flags.name, flags.scope, flags.workers, flags.logged, kopf_options)
+def command(apply: tuple[Path, ...], **values: Any) -> None:
+    """Run the handlers in FILES on a throwaway cluster, and reload them on save.
+
+    The cluster is a real API server with its controller manager. It has no nodes, so Pods never start.
+    Your own cluster, kubeconfig and Redis are left alone.
+    """
+    code = Code.from_flags(values)
+    options = flags.to_options(values, default_name=flags.derive_name(code.files, code.modules))
+    _read(apply)  # so that a broken manifest is reported before the wait for a cluster
+    if os.environ.get("OARLOCK_REDIS"):
+        logger.warning("OARLOCK_REDIS has no effect on `oarlock dev`, which starts a Redis of its own.")
+    sys.dont_write_bytecode = True  # cached code would hide a second save of the same size within a second
+
+    def apply_all() -> None:
+        if manifests := _read(apply):
+            apply_manifests(Api(Credentials.load()), manifests)
+            logger.info("Applied %d manifests.", len(manifests))
+
+    def reload() -> None:
+        for worker in host.workers:
+            host.supervisor.restart(worker)
+
+    reloader = Reloader(code, apply, apply_all, reload)
+    logger.info("Starting a throwaway cluster.")
+    with exit_on_signals(), Cluster(controller_manager=True) as cluster, RedisServer(unix=True) as redis:
+        _point_at(kubeconfig=str(cluster.kubeconfig), redis=redis.url, name=options.name)
+        apply_all()
+        host = Host(dataclasses.replace(options, redis=redis.url), code, complete=True, role=PatientWorker)
+        host.supervisor.add(reloader)
+        host.run(redis)
+
+
+def _read(paths: tuple[Path, ...]) -> list[Json]:
+    return [manifest for path in paths for manifest in read_manifests(path)]
+
+
+def _point_at(*, kubeconfig: str, redis: str, name: str) -> None:
+    """Lead every client to the sandbox: ours, the handlers' own, and those in the user's other terminal."""
+    for variable in ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"):
+        os.environ.pop(variable, None)
+    # The package read KUBECONFIG when it was imported, and handlers may call its load_kube_config().
+    for module in (kubernetes.config, kubernetes.config.kube_config):
+        module.KUBE_CONFIG_DEFAULT_LOCATION = kubeconfig
+    for variable, value in {"KUBECONFIG": kubeconfig, "OARLOCK_REDIS": redis, "OARLOCK_NAME": name}.items():
+        os.environ[variable] = value
+        click.echo(f"export {variable}={shlex.quote(value)}")

@@ -1,0 +1,59 @@
+"""The entry point. A command's module is imported only when it is used, which keeps `--help` quick."""
+
+import difflib
+import importlib
+import logging
+from typing import Any
+
+import click
+
+from oarlock.common.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+# Each is the attribute `command` of the module oarlock.cli.<name>.
+COMMANDS = {
+    "run": "Run an operator: a watcher, workers and, if need be, Redis.",
+    "dev": "Run an operator on a throwaway cluster, reloading on save.",
+    "watcher": "Run only the watcher, which feeds the queue.",
+    "worker": "Run only workers, which call the handlers.",
+}
+
+JSON_LOGS = "oarlock.json_logs"  # a key of click's `Context.meta`
+
+version_option = click.version_option(package_name="oarlock", message="oarlock %(version)s")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            guesses = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(cmd_name, COMMANDS, 1))
+            ctx.fail(f"No such command {cmd_name!r}.{guesses}")
+        command: click.Command = importlib.import_module(f"oarlock.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UsageError as error:
+            if not ctx.meta.get(JSON_LOGS):
+                raise click.ClickException(str(error)) from None
+            logger.error("%s", error)
+            ctx.exit(1)
+
+
+@click.group(
+    "oarlock", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@version_option
+def main() -> None:
+    """Run Kubernetes operators written as plain Python functions."""

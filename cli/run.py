@@ -1,0 +1,31 @@
+"""`oarlock run`."""
+
+import dataclasses
+from typing import Any
+
+import click
+
+from oarlock.cli import _flags as flags
+from oarlock.cli._host import Host
+from oarlock.cli._roles import Code
+from oarlock.kopf.flags import options as kopf_options
+from oarlock.sandbox.redis import RedisServer
+from oarlock.workers.supervisor import exit_on_signals
+
+
+@click.command("run")
+@flags.together(flags.code, flags.name, flags.redis, flags.scope, flags.workers, flags.logged, kopf_options)
+def command(**values: Any) -> None:
+    """Run the handlers in FILES, with a watcher and workers supervised on this host.
+
+    Without --redis it starts a private Redis, and outside a cluster the name defaults to the first file's.
+    Several runs with one --redis and one --name form a fleet.
+    """
+    code = Code.from_flags(values)
+    lasting = values["redis"] or flags.in_cluster()
+    options = flags.to_options(values, default_name=None if lasting else flags.derive_name(code.files, code.modules))
+    if options.redis:
+        Host(options, code, complete=True).run()
+    else:
+        with exit_on_signals(), RedisServer(unix=True) as redis:
+            Host(dataclasses.replace(options, redis=redis.url), code, complete=True).run(redis)

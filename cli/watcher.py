@@ -1,0 +1,36 @@
+"""`oarlock watcher`."""
+
+import logging
+from typing import Any
+
+import click
+
+from oarlock.cli import _flags as flags
+from oarlock.cli._roles import WatcherRole
+from oarlock.workers.supervisor import Supervisor
+
+logger = logging.getLogger(__name__)
+
+# Accepted, so that watchers and workers can share their arguments and environment.
+_IGNORED = "No effect here: the workers say what to watch."
+
+
+@click.command("watcher")
+@flags.together(flags.name, flags.redis, flags.lease, flags.grace)
+@flags.flag("-A", "--all-namespaces", is_flag=True, help=_IGNORED)
+@flags.flag("-n", "--namespace", multiple=True, metavar="GLOB", help=_IGNORED)
+@flags.flag("-m", "--module", multiple=True, metavar="MODULE", help=_IGNORED)
+@flags.logged
+def command(all_namespaces: bool, namespace: tuple[str, ...], module: tuple[str, ...], **values: Any) -> None:
+    """Watch what the workers ask for, and push changes into the queue.
+
+    It imports no handlers. Of several with one --redis and one --name, one is active and the rest stand by.
+    """
+    flags.require_redis(values)
+    options = flags.to_options(values)
+    for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace, "--module": module}.items():
+        if given:
+            logger.warning("%s has no effect on a watcher: it watches what the workers ask for.", flag)
+    supervisor = Supervisor(options.grace)
+    supervisor.add(WatcherRole(options))
+    supervisor.run()

@@ -1,0 +1,22 @@
+"""`oarlock worker`."""
+
+from typing import Any
+
+import click
+
+from oarlock.cli import _flags as flags
+from oarlock.cli._host import Host
+from oarlock.cli._roles import Code
+from oarlock.kopf.flags import options as kopf_options
+
+
+@click.command("worker")
+@flags.together(flags.code, flags.name, flags.redis, flags.scope, flags.workers, flags.logged, kopf_options)
+def command(**values: Any) -> None:
+    """Run the handlers in FILES on objects from the queue.
+
+    It needs an `oarlock watcher` with the same --redis and --name. Start as many as the work calls for.
+    """
+    code = Code.from_flags(values)
+    flags.require_redis(values)
+    Host(flags.to_options(values), code, complete=False).run()
