@@ -3,7 +3,6 @@
 import re
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ WATCH_SECONDS = 8
 _WATCH_GRACE = 3.0
 _CALL_SECONDS = 10.0
 _SLOW_WRITE_SECONDS = 35.0  # for a write that has timed out before: admission webhooks may take 30 s
+_SLOW_WRITES_KEPT = 1000
 
 _PATIENCE = 5.0  # how long one call waits out 429s
 _LONGEST_HOLD = 60.0
@@ -81,7 +81,7 @@ class Api:
         self._lock = threading.Lock()
         self._session = self._new_session(credentials.current())
         self._held_until = 0.0  # after a 429, no thread sends before this
-        self._slow_writes: deque[str] = deque(maxlen=256)  # paths
+        self._slow_writes: set[str] = set()  # the paths whose last write timed out
         self._series: dict[tuple[str, int], tuple[Any, Any]] = {}  # looking labels up costs more than counting
 
     def close(self) -> None:
@@ -199,6 +199,8 @@ class Api:
 
     def _fetch(self, call: _Call) -> Json:
         _, _, data = self._perform(call)
+        if call.method != "GET":
+            self._slow_writes.discard(call.path)
         try:
             reply = orjson.loads(data or b"{}")
         except orjson.JSONDecodeError:
@@ -301,7 +303,9 @@ class Api:
         if isinstance(error, TimeoutError):
             cause = "the connection fell silent"
             if call.method != "GET":
-                self._slow_writes.append(call.path)
+                if len(self._slow_writes) >= _SLOW_WRITES_KEPT:
+                    self._slow_writes.clear()
+                self._slow_writes.add(call.path)
         return Unreachable(0, "Unreachable", f"no answer from {self.credentials.server}: {cause}")
 
     def _current_session(self) -> _Session:

@@ -1,0 +1,157 @@
+"""The watcher: stands by until it holds the lease, then keeps the streams that the live plans call for."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import orjson
+import redis
+
+from oarlock.common.kube.api import Api
+from oarlock.common.metrics import Metrics
+from oarlock.common.options import Options
+from oarlock.common.plan import Plan
+from oarlock.common.queue.intake import Deposed, Intake
+from oarlock.common.queue.store import Store
+from oarlock.watcher.streams import Streams
+
+logger = logging.getLogger(__name__)
+
+_TICK = 0.25
+_EAGER_TICK = 0.1  # while there is no plan, which is when someone is waiting for the operator to start
+_REPORT_SECONDS = 1.0
+_REMIND_SECONDS = 60.0
+_STOP_SECONDS = 1.0
+
+# A field of the epoch's hash: the newest version of each kind, so that a restore of etcd is noticed across restarts.
+_REACHED = "reached"
+
+
+@dataclass
+class _Term:
+    """One spell as the leader, within one epoch."""
+
+    epoch: str
+    began: float
+    reason: str  # why the next streams to start have to list
+    roster_version: int | None = None  # the last that was followed
+    reported: float = 0.0
+    rewound: bool = False
+
+
+class Watcher:
+    def __init__(self, options: Options, api: Api, store: Store, metrics: Metrics) -> None:
+        self._lease = options.lease
+        self._store = store
+        self._metrics = metrics
+        self._intake = Intake(store, options.lease)
+        self._streams = Streams(api, self._intake, metrics)
+        self._term: _Term | None = None
+        self._plans: tuple[Plan, ...] = ()  # the last live ones: the streams outlast a restart of all the workers
+        self._standing_by = False
+        self._complained_at: float | None = None  # set while Redis is failing
+
+    def run(self, stop: threading.Event) -> None:
+        """Work until `stop` is set, then hand the lease to a standby."""
+        try:
+            while not stop.is_set():
+                try:
+                    self._tick(stop)
+                except Deposed:
+                    pass  # the next tick learns who leads, and in which epoch
+                except redis.RedisError as error:
+                    self._complain(error)
+                else:
+                    if self._complained_at is not None:
+                        logger.info("Redis works again")
+                        self._complained_at = None
+                stop.wait(min(_TICK if self._plans or self._standing_by else _EAGER_TICK, self._lease / 4))
+        finally:
+            self._streams.stop(_STOP_SECONDS)
+            self._metrics.leader.set(0)
+            with suppress(redis.RedisError):  # then the lease runs out by itself
+                self._intake.resign()
+
+    def _tick(self, stop: threading.Event) -> None:
+        standing = self._intake.lead()
+        self._metrics.leader.set(standing.leader)
+        if not standing.leader:
+            self._stand_by()
+            return
+        term = self._term if self._term and self._term.epoch == standing.epoch else self._begin_term(standing.epoch)
+        if term.rewound or self._streams.rewound:
+            term.rewound = True
+            # A push from the undone future must not land in the new epoch.
+            if self._streams.stop(_TICK):
+                self._intake.new_epoch()
+            return
+        if standing.roster_version != term.roster_version:
+            roster = self._store.roster()
+            self._plans = tuple(roster.plans.values()) or self._plans
+            # Before any new list, whose objects would be queued a second time.
+            self._while_renewing(partial(self._intake.follow, roster), stop)
+            term.roster_version = standing.roster_version
+        self._streams.align(self._plans, term.reason)
+        if time.monotonic() - term.reported >= _REPORT_SECONDS:
+            term.reported = time.monotonic()
+            self._retire_scopes(term, stop)
+            self._report(term)
+
+    def _stand_by(self) -> None:
+        if not self._standing_by:
+            logger.info("Standing by, as another watcher holds the lease")
+        self._standing_by, self._term, self._plans = True, None, ()
+        self._streams.stop()
+
+    def _begin_term(self, epoch: str) -> _Term:
+        self._streams.stop(_TICK)
+        stored = orjson.loads(self._store.redis.hget(self._store.keys.epoch, _REACHED) or "{}")
+        self._streams.resume_from(stored.get(epoch, {}))
+        if self._term:
+            logger.warning("Listing everything again, as Redis or the cluster has been wiped, restarted or restored")
+        else:
+            logger.info("This watcher is now the active one")
+        self._standing_by = False
+        self._term = _Term(epoch, time.monotonic(), "epoch" if self._term else "start")
+        return self._term
+
+    def _retire_scopes(self, term: _Term, stop: threading.Event) -> None:
+        # After a new epoch the workers have one lease to publish their plans again.
+        if not self._plans or time.monotonic() - term.began < self._lease:
+            return
+        term.reason = "plan"
+        for scope in self._streams.abandoned(self._intake.scopes()):
+            logger.info("No longer watching %s in %s", scope.kind, scope.namespace or "all namespaces")
+            self._while_renewing(partial(self._intake.retire, scope), stop)
+
+    def _report(self, term: _Term) -> None:
+        self._intake.report(self._streams.statuses())
+        self._store.redis.hset(self._store.keys.epoch, _REACHED, orjson.dumps({term.epoch: self._streams.reached()}))
+
+    def _while_renewing(self, chore: Callable[[], None], stop: threading.Event) -> None:
+        """Do something that takes time in proportion to the number of objects, without losing the lease over it."""
+        outcome: Future[None] = Future()
+
+        def work() -> None:
+            try:
+                outcome.set_result(chore())
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=work, name="watcher chore", daemon=True).start()
+        while not wait([outcome], _TICK).done:
+            if stop.is_set():
+                raise Deposed("the watcher is stopping")
+            with suppress(redis.RedisError):  # the chore meets the same error, and reports it
+                self._intake.lead()
+        outcome.result()
+
+    def _complain(self, error: redis.RedisError) -> None:
+        if self._complained_at is None or time.monotonic() - self._complained_at > _REMIND_SECONDS:
+            logger.warning("Redis is failing, and the watcher will keep trying: %s", error)
+            self._complained_at = time.monotonic()

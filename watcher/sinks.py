@@ -1,0 +1,94 @@
+"""Where a stream's objects go."""
+
+import logging
+from collections.abc import Sequence
+from typing import Protocol
+
+import orjson
+
+from oarlock.common.kube.api import Event
+from oarlock.common.metrics import Metrics
+from oarlock.common.queue.bodies import slim
+from oarlock.common.queue.intake import Intake, Push
+from oarlock.common.queue.keys import object_name
+from oarlock.common.resources import Json
+from oarlock.watcher.specs import StreamSpec
+
+logger = logging.getLogger(__name__)
+
+
+class Sink(Protocol):
+    """Any of these calls is repeated if it fails."""
+
+    def begin_list(self) -> None: ...
+
+    def add_page(self, items: Sequence[Json]) -> None: ...
+
+    def end_list(self) -> None:
+        """The list is complete, so whatever it did not hold is no longer there."""
+
+    def add_events(self, events: Sequence[Event]) -> None: ...
+
+
+class QueueSink:
+    """Pushes objects to Redis, one call for each batch, and remembers nothing about them."""
+
+    def __init__(self, spec: StreamSpec, intake: Intake, metrics: Metrics) -> None:
+        self._spec = spec
+        self._intake = intake
+        self._adds = metrics.adds.labels(spec.resource.id)
+        self._listing = 0
+
+    def begin_list(self) -> None:
+        self._listing = self._intake.begin_listing()
+
+    def add_page(self, items: Sequence[Json]) -> None:
+        self._push([self._normalise(item, deleted=False) for item in items], self._listing)
+
+    def end_list(self) -> None:
+        self._intake.sweep(self._spec.scope, self._listing)
+
+    def add_events(self, events: Sequence[Event]) -> None:
+        self._push([self._normalise(event.object, deleted=event.type == "DELETED") for event in events], None)
+
+    def _push(self, pushes: list[Push | None], listing: int | None) -> None:
+        if items := [push for push in pushes if push]:
+            self._adds.inc(self._intake.push(self._spec.scope, items, listing=listing, indexed=self._spec.indexed))
+
+    def _normalise(self, body: Json, *, deleted: bool) -> Push | None:
+        spec, metadata = self._spec, body["metadata"]
+        name = object_name(metadata.get("namespace"), metadata["name"])
+        try:
+            lane = spec.affinity.lane(body, daemons=spec.daemons)
+            return Push(metadata["uid"], name, metadata["resourceVersion"], lane, slim(spec.resource, body), deleted)
+        except KeyError as error:
+            problem = f"it has no metadata.{error.args[0]}"
+        except orjson.JSONEncodeError:
+            problem = "it is nested too deeply"
+        # One odd object must not hold up the rest of its kind.
+        logger.error("%s %s cannot be handled: %s", spec.resource.id, name, problem)
+        return None
+
+
+class NamespaceSink:
+    """Keeps the names of the namespaces, for `-n` globs to pick from."""
+
+    def __init__(self) -> None:
+        self.names: frozenset[str] | None = None  # None until they have been listed
+        self._listed: set[str] = set()
+
+    def begin_list(self) -> None:
+        self._listed = set()
+
+    def add_page(self, items: Sequence[Json]) -> None:
+        self._listed.update(item["metadata"]["name"] for item in items)
+
+    def end_list(self) -> None:
+        self.names = frozenset(self._listed)
+
+    def add_events(self, events: Sequence[Event]) -> None:
+        names = set(self.names or ())
+        for event in events:
+            change = names.discard if event.type == "DELETED" else names.add
+            change(event.object["metadata"]["name"])
+        self.names = frozenset(names)

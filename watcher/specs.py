@@ -1,0 +1,66 @@
+"""Which streams the live plans call for. No I/O."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from oarlock.common.kube.namespaces import is_literal, matches
+from oarlock.common.plan import Affinity, Plan
+from oarlock.common.queue.keys import Scope
+from oarlock.common.resources import Resource
+
+ALL_NAMESPACES = ""
+
+
+@dataclass(frozen=True)
+class StreamSpec:
+    """All that decides what a stream pushes. When any of it changes, the kind is listed again."""
+
+    resource: Resource
+    namespace: str = ALL_NAMESPACES
+    selector: str = ""
+    affinity: Affinity = Affinity()  # noqa: RUF009 (frozen)
+    daemons: bool = False
+    indexed: bool = False
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.resource.id, self.namespace)
+
+    def __str__(self) -> str:
+        return f"{self.resource.id} in {self.namespace}" if self.namespace else self.resource.id
+
+
+def wanted_streams(plans: Sequence[Plan], namespaces: Collection[str]) -> set[StreamSpec]:
+    """The union of the plans, given oldest first, with no object in two streams. Globs pick from `namespaces`."""
+    specs = set()
+    for kind_id in {kind_id for plan in plans for kind_id in plan.by_kind}:
+        users = [plan for plan in plans if kind_id in plan.by_kind]
+        kinds = [plan.by_kind[kind_id] for plan in users]
+        newest = kinds[-1]
+        selector = newest.selector if all(kind.selector == newest.selector for kind in kinds) else ""
+        affinity = Affinity.parse(users[-1].affinity)
+        daemons, indexed = any(kind.daemons for kind in kinds), any(kind.indexed for kind in kinds)
+        patterns = _patterns(plans, kind_id)
+        places = {pattern for pattern in patterns if is_literal(pattern)} if patterns else {ALL_NAMESPACES}
+        places.update(name for name in namespaces if patterns and matches(patterns, name))
+        specs |= {StreamSpec(newest.resource, place, selector, affinity, daemons, indexed) for place in places}
+    return specs
+
+
+def globbed_kinds(plans: Sequence[Plan]) -> set[str]:
+    """The kinds whose streams depend on which namespaces exist."""
+    kind_ids = {kind_id for plan in plans for kind_id in plan.by_kind}
+    return {kind_id for kind_id in kind_ids if not all(map(is_literal, _patterns(plans, kind_id)))}
+
+
+def overlap(one: Scope, other: Scope) -> bool:
+    """Whether an object can be in both."""
+    return one.kind == other.kind and (one == other or ALL_NAMESPACES in (one.namespace, other.namespace))
+
+
+def _patterns(plans: Sequence[Plan], kind_id: str) -> set[str]:
+    """The namespaces in which a kind is wanted; none means all."""
+    users = [plan for plan in plans if kind_id in plan.by_kind]
+    if not users[-1].by_kind[kind_id].namespaced or not all(plan.namespaces for plan in users):
+        return set()
+    return {pattern for plan in users for pattern in plan.namespaces}

@@ -1,0 +1,108 @@
+"""The streams of one leader in one epoch, kept in line with the plans."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from oarlock.common.kube.api import Api
+from oarlock.common.metrics import Metrics
+from oarlock.common.plan import Plan
+from oarlock.common.queue.bodies import is_newer
+from oarlock.common.queue.intake import Intake, WatchStatus
+from oarlock.common.queue.keys import Scope
+from oarlock.common.resources import Resource
+from oarlock.watcher.sinks import NamespaceSink, QueueSink, Sink
+from oarlock.watcher.specs import StreamSpec, globbed_kinds, overlap, wanted_streams
+from oarlock.watcher.stream import State, Stream
+
+_NAMESPACES = StreamSpec(Resource("", "v1", "namespaces", kind="Namespace", namespaced=False))
+
+
+class Streams:
+    def __init__(self, api: Api, intake: Intake, metrics: Metrics) -> None:
+        self._api = api
+        self._intake = intake
+        self._metrics = metrics
+        self._running: dict[StreamSpec, Stream] = {}
+        self._leaving: list[Stream] = []  # told to stop; no stream that overlaps one of these may start
+        self._namespaces = NamespaceSink()
+        self._namespace_stream: Stream | None = None  # only while a glob needs it
+        self._inputs: tuple[Sequence[Plan], frozenset[str] | None] = ((), None)
+        self._wanted: set[StreamSpec] = set()  # follows from the inputs
+        self._globbed: set[str] = set()  # likewise
+        self._reached: dict[str, str] = {}  # kind -> the newest version seen in this epoch
+
+    @property
+    def rewound(self) -> bool:
+        """Whether a stream has found that the cluster went back in time."""
+        return any(stream.state is State.REWOUND for stream in self._all())
+
+    def align(self, plans: Sequence[Plan], reason: str) -> None:
+        """Stop the streams that the plans no longer call for, and start those that can be started now."""
+        if (inputs := (plans, self._namespaces.names)) != self._inputs:
+            self._wanted, self._globbed = wanted_streams(plans, inputs[1] or ()), globbed_kinds(plans)
+            self._inputs = inputs
+        self._follow_namespaces(reason)
+        for spec, stream in list(self._running.items()):
+            if spec not in self._wanted or stream.state is State.STOPPED:
+                self._dismiss(self._running.pop(spec))
+        self._leaving = [stream for stream in self._leaving if not stream.join(0)]
+        for spec in self._wanted - self._running.keys():
+            if not any(overlap(spec.scope, stream.spec.scope) for stream in self._leaving):
+                self._running[spec] = self._start(spec, QueueSink(spec, self._intake, self._metrics), reason)
+
+    def stop(self, seconds: float = 0) -> bool:
+        """Stop them all, and say whether they have ended within the time."""
+        for stream in self._all():
+            self._dismiss(stream)
+        self._running, self._namespace_stream, self._namespaces = {}, None, NamespaceSink()
+        deadline = time.monotonic() + seconds
+        self._leaving = [stream for stream in self._leaving if not stream.join(max(deadline - time.monotonic(), 0))]
+        return not self._leaving
+
+    def abandoned(self, scopes: Iterable[Scope]) -> list[Scope]:
+        """Those of the scopes that are no longer watched, and whose objects no other stream is still to take over."""
+        wanted = {spec.scope for spec in self._wanted}
+        unsettled = [spec.scope for spec in self._wanted if not (spec in self._running and self._running[spec].listed)]
+        unsettled += [stream.spec.scope for stream in self._leaving]
+        if self._inputs[1] is None:
+            unsettled += map(Scope, self._globbed)
+        return [s for s in scopes if s not in wanted and not any(overlap(s, other) for other in unsettled)]
+
+    def statuses(self) -> list[WatchStatus]:
+        statuses = [stream.status() for stream in self._all()]
+        return sorted(statuses, key=lambda status: (status.kind, status.namespace))
+
+    def reached(self) -> dict[str, str]:
+        """The newest version of each kind that has been seen in this epoch."""
+        for stream in self._all():
+            self._note(stream)
+        return dict(self._reached)
+
+    def resume_from(self, reached: Mapping[str, str]) -> None:
+        self._reached = dict(reached)
+
+    def _follow_namespaces(self, reason: str) -> None:
+        if self._globbed and not self._namespace_stream:
+            self._namespace_stream = self._start(_NAMESPACES, self._namespaces, reason)
+        elif self._namespace_stream and not self._globbed:
+            self._dismiss(self._namespace_stream)
+            self._namespace_stream, self._namespaces = None, NamespaceSink()
+
+    def _start(self, spec: StreamSpec, sink: Sink, reason: str) -> Stream:
+        reached = self._reached.get(spec.resource.id, "")
+        stream = Stream(spec, sink, self._api, self._metrics, reason=reason, reached=reached)
+        stream.start()
+        return stream
+
+    def _dismiss(self, stream: Stream) -> None:
+        stream.stop()
+        self._note(stream)
+        self._leaving.append(stream)
+
+    def _note(self, stream: Stream) -> None:
+        kind = stream.spec.resource.id
+        if is_newer(stream.cursor, self._reached.get(kind, "")):
+            self._reached[kind] = stream.cursor
+
+    def _all(self) -> list[Stream]:
+        return [*self._running.values(), *filter(None, [self._namespace_stream])]
