@@ -1,0 +1,66 @@
+# Each target builds .venv by itself. All that it needs is Python 3.11 or later.
+
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+PYTEST_ARGS ?= -n 2
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PACKAGES := cli common compat sandbox sdk watcher web workers
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: help demo test lint format chaos bench venv constraints clean FORCE
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-18s%s\n", $$1, $$2}'
+
+demo: .venv/.package ## Run an example operator on a throwaway cluster
+	$(BIN)/python examples/demo.py
+
+test: venv ## Run the tests; PYTEST_ARGS chooses which
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: venv ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: venv ## Fix what ruff can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+chaos: venv ## Break a running fleet for ten minutes, and check the guarantees
+	$(BIN)/python tests/chaos/run.py --minutes 10
+
+bench: venv ## Run the benchmarks
+	$(BIN)/python benchmarks/run.py
+
+venv: .venv/.tools ## Build .venv with the development tools
+
+constraints: ## Pin every dependency to its newest release
+	rm -rf .venv
+	: > constraints.txt
+	$(MAKE) venv
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+clean: ## Remove .venv and build products
+	rm -rf .venv build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+.venv/.created:
+	@test -n "$(PYTHON)" || { echo "Oarlock needs Python 3.11 or later. Name one: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+# A strict editable install is a tree of links, one for each file, so it is redone when files come or go.
+.venv/.files: .venv/.created FORCE
+	@find $(PACKAGES) -type f ! -name '*.pyc' | sort > $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+.venv/.package: .venv/.files pyproject.toml constraints.txt
+	$(INSTALL) --editable '.[sandbox]' --config-settings editable_mode=strict
+	@touch $@
+
+.venv/.tools: requirements-dev.txt constraints.txt | .venv/.package
+	$(INSTALL) --requirement requirements-dev.txt
+	@touch $@
