@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from oarlock.cli._roles import Code, WorkerRole
-from oarlock.common.errors import OarlockError, UsageError
+from oarlock.common.errors import OarlockError
 from oarlock.common.resources import Json
+from oarlock.sandbox.errors import missing_extra
 from oarlock.workers.child import Link
 from oarlock.workers.supervisor import Role
 
@@ -36,7 +37,7 @@ class Reloader(Role):
     def __init__(self, code: Code, manifests: Sequence[Path], apply: Callable[[], None], reload: Callable[[], None]):
         super().__init__("reloader")
         if importlib.util.find_spec("watchfiles") is None:
-            raise UsageError("`oarlock dev` needs the watchfiles package. Install Oarlock with its `sandbox` extra.")
+            raise missing_extra("`oarlock dev`")
         self._files = {Path(file).resolve() for file in code.files}
         self._sources = {file.parent for file in self._files} | {_home_of(module) for module in code.modules}
         self._manifests = {path.resolve() for path in manifests}
@@ -61,7 +62,12 @@ class Reloader(Role):
             )
             return noise(change, inner) and (self._is_code(path) or self._is_manifest(path))
 
-        for changes in watchfiles.watch(*roots, watch_filter=matters, ignore_permission_denied=True):
+        batches = watchfiles.watch(
+            *roots, watch_filter=matters, ignore_permission_denied=True, yield_on_timeout=True, rust_timeout=500
+        )
+        for number, changes in enumerate(batches):
+            if number == 0:  # only now is the watch known to stand
+                logger.info("Reloading on save in %s.", ", ".join(sorted(map(str, roots))))
             paths = {Path(name) for _, name in changes}
             if any(map(self._is_manifest, paths)):
                 try:

@@ -78,7 +78,7 @@ def _point_at(*, kubeconfig: str, redis: str, name: str) -> None:
         os.environ.pop(variable, None)
     # The package read KUBECONFIG when it was imported, and handlers may call its load_kube_config().
     for module in (kubernetes.config, kubernetes.config.kube_config):
-        module.KUBE_CONFIG_DEFAULT_LOCATION = kubeconfig
+        vars(module)["KUBE_CONFIG_DEFAULT_LOCATION"] = kubeconfig
     for variable, value in {"KUBECONFIG": kubeconfig, "OARLOCK_REDIS": redis, "OARLOCK_NAME": name}.items():
         os.environ[variable] = value
         click.echo(f"export {variable}={shlex.quote(value)}")

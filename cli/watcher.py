@@ -7,6 +7,7 @@ import click
 
 from oarlock.cli import _flags as flags
 from oarlock.cli._roles import WatcherRole
+from oarlock.common.queue.connection import connect
 from oarlock.workers.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def command(all_namespaces: bool, namespace: tuple[str, ...], module: tuple[str,
     """
     flags.require_redis(values)
     options = flags.to_options(values)
+    connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace, "--module": module}.items():
         if given:
             logger.warning("%s has no effect on a watcher: it watches what the workers ask for.", flag)
