@@ -14,11 +14,15 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps as text what JSON has no type for: dates, and a lone `=`."""
+    """Builds only what JSON can hold: dates and a lone `=` stay text, and keys become text, as with kubectl."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        return {key if isinstance(key, str) else str(key).lower(): value for key, value in mapping.items()}
 
 
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+for _tag in ("timestamp", "value", "binary"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def read_manifests(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
@@ -70,13 +74,15 @@ def _decode(file: Path) -> str:
 def _unpack(document: object, where: str) -> Iterator[dict[str, Any]]:
     if not isinstance(document, dict):
         raise UsageError(f"{where}: a manifest must be a mapping with apiVersion, kind and metadata.")
-    if str(document.get("kind")).endswith("List") and isinstance(document.get("items", 0), list | None):
+    metadata = document.get("metadata")
+    named = isinstance(metadata, dict) and metadata.get("name")  # then it is an object, such as an AllowList
+    if str(document.get("kind")).endswith("List") and not named and isinstance(document.get("items", 0), list | None):
         for number, item in enumerate(document["items"] or (), 1):
             yield from _unpack(item, f"{where}, item {number}")
         return
     for key in ("apiVersion", "kind"):
         if not (document.get(key) and isinstance(document[key], str)):
             raise UsageError(f"{where}: the manifest has no {key}. Add it.")
-    if not isinstance(document.get("metadata"), dict):
+    if not isinstance(metadata, dict):
         raise UsageError(f"{where}: the manifest has no metadata. Add it, with a name.")
     yield document

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, unquote
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from redis.sentinel import Sentinel
+from redis.sentinel import MasterNotFoundError, Sentinel
 
 from oarlock.common.errors import UsageError
 
@@ -34,6 +34,26 @@ _SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0
 _REMINDER_SECONDS = 15.0
 
 
+class _Sentinels(Sentinel):
+    """Reports why no primary was found. The library's own error hides the cause, and can quote passwords."""
+
+    def discover_master(self, service_name: str) -> tuple[str, int]:
+        this: Any = self  # the base class has no annotations
+        errors: list[Exception] = []
+        for sentinel in list(this.sentinels):
+            try:
+                state = sentinel.sentinel_masters().get(service_name)
+            except (redis.ConnectionError, redis.TimeoutError) as error:
+                errors.append(error)
+                continue
+            if state and this.check_master_state(state, service_name):
+                this.sentinels = sorted(this.sentinels, key=lambda other: other is not sentinel)  # ask it first
+                return state["ip"], state["port"]
+        if len(errors) == len(this.sentinels):
+            raise max(errors, key=lambda error: isinstance(error, redis.AuthenticationError))
+        raise MasterNotFoundError(f"the Sentinels know no working primary for {service_name!r}")
+
+
 def connect(url: str, *, timeout: float = 3.0) -> redis.Redis:
     """Make a client that connects on first use, replies in bytes, and never resends a command.
 
@@ -43,7 +63,7 @@ def connect(url: str, *, timeout: float = 3.0) -> redis.Redis:
     if parts is None:
         raise _malformed("it has none of the known forms")
     scheme, path = parts["scheme"], parts["path"] or ""
-    query = dict(parse_qsl((parts["query"] or "").replace("+", "%2B")))
+    query = dict(parse_qsl((parts["query"] or "").replace("+", "%2B"), keep_blank_values=True))
     tls, sentinel = scheme.startswith("rediss"), scheme.endswith("+sentinel")
     known = ["db", "username", "password", *(_TLS_OPTIONS if tls else ()), *(_SENTINEL_OPTIONS if sentinel else ())]
     if query.keys() - set(known):
@@ -75,7 +95,7 @@ def connect(url: str, *, timeout: float = 3.0) -> redis.Redis:
         raise _malformed("it names no Sentinel service")
     sentinel_login = {"username": query.get("sentinel_username"), "password": query.get("sentinel_password")}
     addresses = [_address(address, 26379) for address in parts["hosts"].split(",")]
-    sentinels: Any = Sentinel(addresses, sentinel_kwargs={**transport, **sentinel_login})  # type: ignore[no-untyped-call]
+    sentinels: Any = _Sentinels(addresses, sentinel_kwargs={**transport, **sentinel_login})
     client: redis.Redis = sentinels.master_for(unquote(service), db=_database(database, query), **login, **transport)
     return client
 
@@ -101,7 +121,7 @@ def wait_until_ready(
         try:
             _check(client, where)
         except (redis.RedisError, OSError) as error:
-            reason = _reason(error)
+            reason = str(error).rstrip(".") or type(error).__name__
             _refuse_if_hopeless(error, reason, where)
             now = time.monotonic()
             if patience is not None and now - started >= patience:
@@ -141,14 +161,8 @@ def _check(client: redis.Redis, where: str) -> None:
         )
 
 
-def _reason(error: Exception) -> str:
-    # The errors of each Sentinel come quoted with their clients, whose reprs can hold passwords.
-    text = re.sub(r" : .*\)>\)> - ", ": ", str(error))
-    return text.partition(" : ")[0].rstrip(".") or type(error).__name__
-
-
 def _refuse_if_hopeless(error: Exception, reason: str, where: str) -> None:
-    if isinstance(error, redis.AuthenticationError) or "AuthenticationError" in reason or "WRONGPASS" in reason:
+    if isinstance(error, redis.AuthenticationError) or "WRONGPASS" in reason:
         cure = "Give the right ones as redis://USER:PASSWORD@HOST (a Sentinel's own as ?sentinel_password=...)."
         raise UsageError(f"Redis at {where} did not accept the user name and password. {cure}") from None
     if isinstance(error, redis.exceptions.NoPermissionError):
@@ -191,7 +205,7 @@ def _tls(query: dict[str, str]) -> dict[str, Any]:
         if "ssl_ca_certs" in files:
             context.load_verify_locations(files["ssl_ca_certs"])
         if "ssl_certfile" in files:
-            context.load_cert_chain(files["ssl_certfile"], files.get("ssl_keyfile"))
+            context.load_cert_chain(files["ssl_certfile"], files.get("ssl_keyfile"), password="")  # never prompt
     except ssl.SSLError:
         raise UsageError(f"The Redis URL's {', '.join(files)} must be PEM files, and the key must fit.") from None
     verify = query.get("ssl_cert_reqs", "required").lower()

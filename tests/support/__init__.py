@@ -20,7 +20,7 @@
 
 Fixtures
     cluster      Session. `oarlock.sandbox.cluster.Cluster`: .kubeconfig, .url, .kubeconfig_for(token=|user=|server=),
-                 .start_controller_manager() for garbage collection. To restart or compact, make a `Cluster()` of your own.
+                 .start_controller_manager() for garbage collection. To restart or compact, make your own `Cluster()`.
     redis_url    Session, shared: never flush it. To break Redis, use `redis_server`.
     redis_server A private `RedisServer`: .url, .stop(), .start(), .restart().
     kube         Session. `Kube`: .kind("apps/v1", "Deployment", namespace) gives a `Kind`; .create(manifest);
@@ -60,6 +60,7 @@ HttpRelay: .kubeconfig .requests (.method .path .query .body .status .watch) .wr
 
 eventually(fn, timeout=60) returns fn's first truthy value, and retries on AssertionError, LookupError and 404.
 consistently(fn, seconds) fails if fn stops being truthy.  program("helm") finds or installs a program.  free_port()
+support.sentinel.SentinelSet(): a primary and a replica under a Sentinel, with .url and .fail_over().
 '''
 
 from oarlock.sandbox.processes import free_port

@@ -1,0 +1,148 @@
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from oarlock.common.errors import UsageError
+from oarlock.common.queue.connection import connect
+from oarlock.sandbox import programs
+from oarlock.sandbox.cluster import Cluster
+from oarlock.sandbox.redis import RedisServer
+from support import Kube, KubeError, eventually, free_port, program
+
+PARENT = """
+import os, sys, time
+from oarlock.common.queue.connection import connect
+from oarlock.sandbox.redis import RedisServer
+
+with RedisServer(unix=True) as server:
+    if "fork" in sys.argv and os.fork() == 0:
+        time.sleep(120)
+    try:
+        print("up", server.pid, server.directory, "end")
+        time.sleep(120)
+    except KeyboardInterrupt:
+        print("still answers:", connect(server.url).ping())
+"""
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_private_redis_has_no_port_and_leaves_nothing():
+    with RedisServer(unix=True) as server:
+        client = connect(server.url)
+        client.set("a", 1)
+        assert psutil.Process(server.pid).net_connections("inet") == []
+        assert stat.S_IMODE(server.directory.stat().st_mode) == 0o700
+        server.restart()
+        assert connect(server.url).dbsize() == 0
+    assert not alive(server.pid)
+    assert not server.directory.exists()
+
+
+def test_a_server_outlives_the_thread_that_started_it():
+    server = RedisServer()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.__enter__).result()
+    try:
+        assert connect(server.url).ping()
+    finally:
+        server.__exit__()
+
+
+def test_a_killed_parent_takes_its_server_along_even_if_a_fork_lives(fleet):
+    parent = fleet.spawn([sys.executable, "-c", PARENT, "fork"])
+    pid, directory = parent.wait_for_log(r"up (\d+) (.+) end").groups()
+    parent.kill(parent.pid)
+    eventually(lambda: not alive(int(pid)) and not Path(directory).exists())
+
+
+def test_ctrl_c_reaches_only_the_parent(fleet):
+    parent = fleet.spawn([sys.executable, "-c", "import signal as s; s.signal(2, s.default_int_handler)" + PARENT])
+    parent.wait_for_log("end")
+    os.killpg(os.getpgid(parent.pid), signal.SIGINT)
+    assert parent.wait() == 0
+    assert "still answers: True" in parent.log
+
+
+def test_a_lost_race_for_a_port_is_retried(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as rival:
+        ports = [free_port(), rival.getsockname()[1]]
+        monkeypatch.setattr("oarlock.sandbox.redis.free_port", ports.pop)
+        with RedisServer() as server:
+            assert connect(server.url).ping()
+    assert ports == []
+
+
+def test_a_server_that_fails_shows_its_log_and_leaves_nothing():
+    server = RedisServer(args=["--no-such-setting", "1"])
+    with pytest.raises(UsageError, match=r"(?s)exited with status 1.*no-such-setting"), server:
+        pass
+    assert not server.directory.exists()
+
+
+def test_without_the_extra_redis_works_from_path_or_names_the_cure(tmp_path):
+    script = (
+        "import sys; sys.modules.update(rattler=None, cryptography=None)\n"
+        "from oarlock.sandbox.redis import RedisServer\n"
+        "with RedisServer(unix=True) as server: print(server.url)"
+    )
+    with RedisServer() as server:
+        folder = Path(psutil.Process(server.pid).exe()).parent
+
+    def run(path):
+        env = {**os.environ, "PATH": str(path), "KUBEBUILDER_ASSETS": "", "OARLOCK_CACHE_DIR": str(tmp_path)}
+        return subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, check=False)
+
+    assert run(folder).stdout.startswith("unix://")
+    assert "needs Oarlock's `sandbox` extra" in run(tmp_path).stderr
+
+
+def test_kubebuilder_assets_come_before_path(tmp_path, monkeypatch):
+    for folder, variable in (("assets", "KUBEBUILDER_ASSETS"), ("bin", "PATH")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "etcd").touch(0o755)
+        monkeypatch.setenv(variable, str(tmp_path / folder))
+    assert programs.find("etcd") == tmp_path / "assets" / "etcd"
+
+
+def test_kubectl_takes_the_kubeconfigs(cluster):
+    def can_list_pods(kubeconfig):
+        command = [program("kubectl"), "--kubeconfig", kubeconfig, "--cache-dir", cluster.directory / "kubectl"]
+        return subprocess.run([*command, "auth", "can-i", "list", "pods"], capture_output=True, check=False).stdout
+
+    assert can_list_pods(cluster.kubeconfig) == b"yes\n"
+    assert can_list_pods(cluster.kubeconfig_for(user="nobody")) == b"no\n"
+
+
+def test_a_cluster_collects_garbage_compacts_and_restarts():
+    with Cluster(controller_manager=True) as cluster:
+        maps = Kube(cluster).kind("v1", "ConfigMap", "default")
+        owner = maps.create("owner")["metadata"]
+        reference = {"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["uid"]}
+        maps.create("child", metadata={"ownerReferences": [reference]})
+        maps.create("kept")
+        maps.delete("owner")
+        maps.wait_until_gone("child")
+
+        cluster.compact()
+        cluster.restart_apiserver()
+        maps = Kube(cluster).kind("v1", "ConfigMap", "default")
+        assert maps.find("kept")
+        with pytest.raises(KubeError, match=r"^410"):
+            maps.list(resourceVersion=owner["resourceVersion"], resourceVersionMatch="Exact")
+        servers = [child.pid for child in psutil.Process().children() if str(cluster.directory) in str(child.cmdline())]
+    assert len(servers) == 4  # the three programs and their guard
+    assert not any(map(alive, servers))
