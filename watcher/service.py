@@ -18,6 +18,7 @@ from oarlock.common.options import Options
 from oarlock.common.plan import Plan
 from oarlock.common.queue.intake import Deposed, Intake
 from oarlock.common.queue.store import Store
+from oarlock.watcher.stream import redis_trouble
 from oarlock.watcher.streams import Streams
 
 logger = logging.getLogger(__name__)
@@ -98,9 +99,9 @@ class Watcher:
             term.roster_version = standing.roster_version
         self._streams.align(self._plans, term.reason)
         if time.monotonic() - term.reported >= _REPORT_SECONDS:
-            term.reported = time.monotonic()
             self._retire_scopes(term, stop)
             self._report(term)
+            term.reported = time.monotonic()
 
     def _stand_by(self) -> None:
         if not self._standing_by:
@@ -139,7 +140,8 @@ class Watcher:
 
         def work() -> None:
             try:
-                outcome.set_result(chore())
+                chore()
+                outcome.set_result(None)
             except Exception as error:
                 outcome.set_exception(error)
 
@@ -153,5 +155,5 @@ class Watcher:
 
     def _complain(self, error: redis.RedisError) -> None:
         if self._complained_at is None or time.monotonic() - self._complained_at > _REMIND_SECONDS:
-            logger.warning("Redis is failing, and the watcher will keep trying: %s", error)
+            logger.warning("Redis is failing, and the watcher will keep trying: %s", redis_trouble(error))
             self._complained_at = time.monotonic()
