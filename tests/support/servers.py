@@ -25,9 +25,9 @@ def shared_redis():
             yield server.url
         return
 
-    from testcontainers.redis import RedisContainer  # slow to load, and of no use without an engine
+    from testcontainers.community.redis import RedisContainer  # slow to load, and of no use without an engine
 
     container = RedisContainer("redis:7-alpine")
-    container.ports[next(iter(container.ports))] = ("127.0.0.1", None)  # Docker's default is every interface
+    container.ports = {"6379": ("127.0.0.1", None)}  # Docker's default is every interface
     with container:
-        yield f"redis://{container.get_container_host_ip()}:{container.get_exposed_port(6379)}"
+        yield f"redis://127.0.0.1:{container.get_exposed_port(6379)}"
