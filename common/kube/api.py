@@ -14,6 +14,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube import errors
 from oarlock.common.kube.connections import BROKEN, Cancel, Connection, Pool
 from oarlock.common.kube.credentials import Credentials
+from oarlock.common.kube.decoding import decode_shared
 from oarlock.common.kube.errors import ApiError, NotFound, Unreachable
 from oarlock.common.kube.login import Login
 from oarlock.common.metrics import Metrics
@@ -98,7 +99,6 @@ class Api:
         content_type: str = _JSON,
         accept: str | None = None,
         timeout: float | None = None,
-        cancel: Cancel | None = None,
     ) -> Json:
         """Make one call. `body` is JSON data, or bytes to send as they are; `timeout` limits the server's silence."""
         if not _PLAIN_PATH.fullmatch(path):
@@ -108,7 +108,7 @@ class Api:
         if timeout is None:
             timeout = _SLOW_WRITE_SECONDS if method != "GET" and path in self._slow_writes else _CALL_SECONDS
         query = urlencode(params) if params else ""
-        return self._fetch(_Call(method, path, query, timeout, data, content_type, accept or _JSON, cancel))
+        return self._fetch(_Call(method, path, query, timeout, data, content_type, accept or _JSON))
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Json | None:
         """The object, or None if the API server says that it or its kind does not exist."""
@@ -140,7 +140,8 @@ class Api:
         timeout = _CALL_SECONDS
         while True:
             try:
-                page = self.request("GET", resource.path(namespace), params=params, timeout=timeout, cancel=cancel)
+                call = _Call("GET", resource.path(namespace), urlencode(params), timeout, cancel=cancel)
+                page = self._fetch(call, decode_shared)
             except Unreachable as error:
                 # With a selector the server may have to read a whole large kind to fill one page.
                 if timeout != _CALL_SECONDS or not isinstance(error.__cause__, TimeoutError):
@@ -184,7 +185,7 @@ class Api:
             unfinished = b""
             for data in connection.read_body():
                 *lines, unfinished = (unfinished + data).split(b"\n")
-                events = [Event(raw["type"], raw["object"]) for raw in map(orjson.loads, filter(None, lines))]
+                events = [Event(raw["type"], raw["object"]) for raw in map(decode_shared, filter(None, lines))]
                 failure = next((index for index, event in enumerate(events) if event.type == "ERROR"), None)
                 if events[:failure]:
                     yield events[:failure]
@@ -197,12 +198,12 @@ class Api:
         finally:
             self._let_go(call, pool, connection)
 
-    def _fetch(self, call: _Call) -> Json:
+    def _fetch(self, call: _Call, decode: Callable[[bytes], Any] = orjson.loads) -> Json:
         _, _, data = self._perform(call)
         if call.method != "GET":
             self._slow_writes.discard(call.path)
         try:
-            reply = orjson.loads(data or b"{}")
+            reply = decode(data or b"{}")
         except orjson.JSONDecodeError:
             reply = None
         if not isinstance(reply, dict):

@@ -1,0 +1,62 @@
+"""Reading replies, whatever pieces the network cuts them into."""
+
+import socket
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oarlock.common.kube.connections import Connection
+
+
+class Pieces:
+    """A socket that hands out its data a few bytes at a time."""
+
+    def __init__(self, idle, data, size):
+        self.fileno, self.data, self.size = idle.fileno, data, size
+
+    def recv(self, _):
+        piece, self.data = self.data[: self.size], self.data[self.size :]
+        return piece
+
+
+def read(data, size=1000):
+    idle, peer = socket.socketpair()
+    with idle, peer:
+        connection = Connection(Pieces(idle, data, size), 0)
+        return connection.read_head(), b"".join(connection.read_body()), connection.reusable
+
+
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@given(
+    chunks=st.lists(st.binary(min_size=1) | st.just(b"\r\n0\r\n\r\n")),
+    trailer=st.sampled_from([b"", b"Note: x\r\n"]),
+    size=st.integers(1, 60),
+)
+def test_chunks_arrive_intact(chunks, trailer, size):
+    wire = CHUNKED + b"".join(b"%X;x=y\r\n%b\r\n" % (len(c), c) for c in chunks) + b"0\r\n" + trailer + b"\r\n"
+    assert read(wire, size) == (200, b"".join(chunks), True)
+
+
+@pytest.mark.parametrize(
+    ("wire", "expected"),
+    [
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 201 Created\r\ncontent-length:2\r\n\r\n{}", (201, b"{}", True)),
+        (b"HTTP/1.1 200 OK\r\nConnection: Close\r\nContent-Length: 2\r\n\r\n{}", (200, b"{}", False)),
+        (b"HTTP/1.0 502 Bad Gateway\r\n\r\nuntil the end", (502, b"until the end", False)),
+        (b"HTTP/1.1 204 No Content\r\n\r\n", (204, b"", True)),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 1000])
+def test_other_framings(wire, expected, size):
+    assert read(wire, size) == expected
+
+
+@pytest.mark.parametrize(
+    "wire", [b"", b"SSH-2.0\r\n\r\n", b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n{}", CHUNKED + b"2\r\n{}\r\n"]
+)
+def test_a_cut_or_foreign_reply_is_an_error(wire):
+    with pytest.raises(ConnectionError):
+        read(wire)
