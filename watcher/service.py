@@ -18,7 +18,6 @@ from oarlock.common.options import Options
 from oarlock.common.plan import Plan
 from oarlock.common.queue.intake import Deposed, Intake
 from oarlock.common.queue.store import Store
-from oarlock.watcher.stream import redis_trouble
 from oarlock.watcher.streams import Streams
 
 logger = logging.getLogger(__name__)
@@ -155,5 +154,5 @@ class Watcher:
 
     def _complain(self, error: redis.RedisError) -> None:
         if self._complained_at is None or time.monotonic() - self._complained_at > _REMIND_SECONDS:
-            logger.warning("Redis is failing, and the watcher will keep trying: %s", redis_trouble(error))
+            logger.warning("Redis is failing, and the watcher will keep trying: %s", error)
             self._complained_at = time.monotonic()

@@ -170,7 +170,7 @@ class Stream:
                 call(*args)
             except redis.RedisError as error:
                 failed = True
-                self._fail(f"Redis does not take its changes: {redis_trouble(error)}", longest=1.0)
+                self._fail(f"Redis does not take its changes: {error}", longest=1.0)
             else:
                 self._alive_at = time.time()
                 if failed:
@@ -197,8 +197,3 @@ class Stream:
         seconds = min(_FIRST_PAUSE * 2 ** min(self._failures, 10), longest) * random.uniform(0.5, 1)
         self._failures += 1
         self._cancel.wait(max(seconds, at_least))
-
-
-def redis_trouble(error: redis.RedisError) -> str:
-    """The error without the Sentinel clients that it may quote, as those can show passwords."""
-    return str(error).partition(" : ")[0]
