@@ -101,8 +101,6 @@ class Plan:
         """Read a plan, passing over what a later release may have added."""
         raw = orjson.loads(data)
         known = PlannedKind.__dataclass_fields__
-        kinds = (
-            PlannedKind(**{k: tuple(v) if isinstance(v, list) else v for k, v in kind.items() if k in known})
-            for kind in raw["kinds"]
-        )
+        rows = [{name: value for name, value in kind.items() if name in known} for kind in raw["kinds"]]
+        kinds = (PlannedKind(**row | {"handlers": tuple(row["handlers"])}) for row in rows)
         return cls(tuple(kinds), tuple(raw["namespaces"]), raw["affinity"], tuple(raw["missing"]))

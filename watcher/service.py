@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import orjson
 import redis
 
 from oarlock.common.kube.api import Api
@@ -27,9 +26,6 @@ _EAGER_TICK = 0.1  # while there is no plan, which is when someone is waiting fo
 _REPORT_SECONDS = 1.0
 _REMIND_SECONDS = 60.0
 _STOP_SECONDS = 1.0
-
-# A field of the epoch's hash: the newest version of each kind, so that a restore of etcd is noticed across restarts.
-_REACHED = "reached"
 
 
 @dataclass
@@ -99,7 +95,7 @@ class Watcher:
         self._streams.align(self._plans, term.reason)
         if time.monotonic() - term.reported >= _REPORT_SECONDS:
             self._retire_scopes(term, stop)
-            self._report(term)
+            self._report()
             term.reported = time.monotonic()
 
     def _stand_by(self) -> None:
@@ -110,8 +106,7 @@ class Watcher:
 
     def _begin_term(self, epoch: str) -> _Term:
         self._streams.stop(_TICK)
-        stored = orjson.loads(self._store.redis.hget(self._store.keys.epoch, _REACHED) or "{}")
-        self._streams.resume_from(stored.get(epoch, {}))
+        self._streams.resume_from(self._intake.reached())
         if self._term:
             logger.warning("Listing everything again, as Redis or the cluster has been wiped, restarted or restored")
         else:
@@ -129,9 +124,8 @@ class Watcher:
             logger.info("No longer watching %s in %s", scope.kind, scope.namespace or "all namespaces")
             self._while_renewing(partial(self._intake.retire, scope), stop)
 
-    def _report(self, term: _Term) -> None:
-        self._intake.report(self._streams.statuses())
-        self._store.redis.hset(self._store.keys.epoch, _REACHED, orjson.dumps({term.epoch: self._streams.reached()}))
+    def _report(self) -> None:
+        self._intake.report(self._streams.statuses(), self._streams.reached())
 
     def _while_renewing(self, chore: Callable[[], None], stop: threading.Event) -> None:
         """Do something that takes time in proportion to the number of objects, without losing the lease over it."""

@@ -107,7 +107,6 @@ class LeasedRole(Role):
 
     def __init__(self, name: str, renewer: Renewer) -> None:
         super().__init__(name)
-        self.has_joined = False  # whether an earlier process in this role got as far as holding its lease
         self._renewer = renewer
 
     def work(self, link: Link, lease: Lease) -> None:
@@ -128,7 +127,6 @@ class LeasedRole(Role):
         return self._renewer.reason_to_kill(self._lease)
 
     def ended(self) -> bool:
-        self.has_joined |= self._lease.started
         self._renewer.hand_back(self._lease)
         return self._lease.kill_at is not None
 

@@ -26,7 +26,7 @@ class Claim:
     version: str
     body: bytes
     notes: bytes
-    marks: frozenset[str]  # those given to `Store.wake`; also stale, unlisted, dead, listed, moving, interrupted:<id>
+    marks: frozenset[str]  # those given to `Store.wake`; also those that exchange.lua and `lapse` add
     crashes: int  # passes in a row that died
     waited: float  # seconds since it was due
     changed: float | None  # seconds since its oldest unhandled change
@@ -149,9 +149,16 @@ class Claims:
         """Claim one object, due or not, unless it is locked or unknown."""
         return self._exchange((), key=key)
 
-    def wait(self, lanes: Iterable[str], seconds: float) -> None:
-        """Block until there may be work in one of these shared lanes or in one of our shards."""
-        self._store.redis.blpop([f"{self._store.keys.bell}{name}" for name in (self.worker, *lanes)], seconds)
+    def wait(self, lanes: Iterable[str], seconds: float) -> str | None:
+        """Block until there may be work. Returns the shared lane, "" for one of our shards, or None on a time-out."""
+        prefix = self._store.keys.bell
+        rung = self._store.redis.blpop([f"{prefix}{name}" for name in (self.worker, *lanes)], seconds)
+        name = rung[0].decode().removeprefix(prefix) if rung else None
+        return "" if name == self.worker else name
+
+    def pass_on(self, lane: str) -> None:
+        """Ring a shared lane's bell again, for another worker."""
+        self._store.run("wake", {"keys": [], "ring": lane})
 
     def trade_shards(self, give: Iterable[str] = (), take: Iterable[str] = ()) -> set[str]:
         """Returns those of `take` that were free."""

@@ -3,7 +3,7 @@
 import os
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -59,7 +59,7 @@ class Intake:
         self._run("lead", resign=True)
 
     def begin_listing(self) -> int:
-        return int(self._store.redis.hincrby(self._store.keys.epoch, "listing"))
+        return int(self._run("note", listing=True))
 
     def push(self, scope: Scope, items: Sequence[Push], *, listing: int | None = None, indexed: bool = False) -> int:
         """Store and queue these objects, in order. Returns how many were new versions."""
@@ -90,11 +90,17 @@ class Intake:
             for scope in store.scopes():
                 for keys in store.members(scope):
                     store.wake(keys, band="resync", lanes=changed)
-            store.redis.hset(store.keys.stamps, mapping=changed)
+            self._run("note", stamps=changed)
 
-    def report(self, watches: Sequence[WatchStatus]) -> None:
-        """Publish how the watches are doing. The report lasts one lease."""
-        self._store.redis.set(self._store.keys.watches, orjson.dumps(watches), px=self._lease)
+    def report(self, watches: Sequence[WatchStatus], reached: Mapping[str, str]) -> None:
+        """Publish how the watches are doing, which lasts one lease, and the newest version seen of each kind."""
+        versions = orjson.dumps({self._epoch: reached}).decode()
+        self._run("note", watches=orjson.dumps(watches).decode(), lease=self._lease, reached=versions)
+
+    def reached(self) -> dict[str, str]:
+        """What the last watcher in this epoch reported, so that a restore of etcd is noticed across restarts."""
+        stored = orjson.loads(self._store.redis.hget(self._store.keys.epoch, "reached") or "{}")
+        return dict(stored.get(self._epoch, {}))
 
     def _lead(self, restart: bool | None = None) -> Standing:
         leader, epoch, roster = self._run("lead", candidate=secrets.token_hex(6), lease=self._lease, restart=restart)

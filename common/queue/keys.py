@@ -47,7 +47,7 @@ def plan_lane(plan: str) -> str:
 class Keys:
     """Those that end in a colon are completed by the part in angle brackets."""
 
-    epoch: str = "epoch"  # hash: id, run_id, first, began, hold_until, format, paused, and counters
+    epoch: str = "epoch"  # hash: id, run_id, first, began, hold_until, format, paused, reached, and counters
     leader: str = "leader"  # string, expiring: the active watcher
     watches: str = "watches"  # string, expiring: the active watcher's report, in JSON
     leases: str = "leases"  # sorted set: worker -> when its lease ends
@@ -55,6 +55,8 @@ class Keys:
     workers: str = "workers"  # hash: worker -> Member, in JSON
     plans: str = "plans"  # hash: plan id -> Plan, in JSON
     shards: str = "shards"  # hash: shard -> worker
+    tenures: str = "tenures"  # hash: shard -> a number that changes each time that it is taken
+    generations: str = "generations"  # hash: plan id -> `since` of the newest worker when its generation began
     stamps: str = "stamps"  # hash: lane -> who served it when its objects were last queued again
 
     object: str = "object:"  # <key> hash: see lua/prelude.lua

@@ -6,6 +6,7 @@ from typing import Self
 
 import orjson
 
+from oarlock.common.kube.namespaces import matches
 from oarlock.common.plan import ANY_LANE, SHARDS, Plan
 
 
@@ -14,7 +15,7 @@ class Member:
     """A process that holds a lease."""
 
     replica: str  # its supervisor
-    since: float  # when that started
+    since: float  # when it first joined, by its own clock
     threads: int = 1
     plan: str = ""  # none for a standby or a job
     role: str = "worker"  # or "standby", "draining", "job"
@@ -26,40 +27,36 @@ class Roster:
     members: dict[str, Member] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)  # oldest first
     shards: dict[str, str] = field(default_factory=dict)  # shard -> its owner
+    tenures: dict[str, str] = field(default_factory=dict)  # see `Keys`
+    generations: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def decode(
-        cls, version: bytes | None, workers: dict[bytes, bytes], plans: dict[bytes, bytes], shards: dict[bytes, bytes]
-    ) -> Self:
+    def decode(cls, version: bytes | None, *hashes: dict[bytes, bytes]) -> Self:
+        workers, plans, shards, tenures, generations = ({k.decode(): v.decode() for k, v in h.items()} for h in hashes)
         known = Member.__dataclass_fields__
         members = {
-            worker.decode(): Member(**{name: value for name, value in orjson.loads(raw).items() if name in known})
+            worker: Member(**{name: value for name, value in orjson.loads(raw).items() if name in known})
             for worker, raw in workers.items()
         }
         by_age = sorted(members.values(), key=lambda member: (member.since, member.plan))
-        ids = dict.fromkeys(member.plan for member in by_age if member.plan.encode() in plans)
-        return cls(
-            int(version or 0),
-            members,
-            {plan: Plan.decode(plans[plan.encode()]) for plan in ids},
-            {shard.decode(): owner.decode() for shard, owner in shards.items()},
-        )
+        live = {id: Plan.decode(plans[id]) for id in dict.fromkeys(m.plan for m in by_age) if id in plans}
+        return cls(int(version or 0), members, live, shards, tenures, generations)
 
-    def generation(self, plan: str) -> str:
-        """Changes when a plan's oldest replica goes. Objects that belong to no one process are resumed then."""
-        replicas = [(member.since, member.replica) for member in self.members.values() if member.plan == plan]
-        return min(replicas)[1] if replicas else ""
+    def generation(self, lane: str, plan: str) -> str:
+        """Changes when a lane's objects are to be resumed: when its shard moves, or its workers have all changed."""
+        if lane == ANY_LANE:
+            return self.generations.get(plan, "")
+        return self.tenures.get(lane) or self.shards.get(lane, "")
 
-    def servers(self, kind: str) -> list[str]:
+    def servers(self, kind: str, namespace: str | None = None) -> list[str]:
         """The plans that handle a kind while old and new code run together, oldest first.
 
         Those that have all the handlers there are for it; failing that, those with the same ones as the newest.
         """
-        working = {member.plan for member in self.members.values() if member.role == "worker"}
         handlers = {
             id: set(plan.by_kind[kind].handlers)
-            for id, plan in self.plans.items()
-            if kind in plan.by_kind and id in working
+            for id, plan in self._working_plans().items()
+            if kind in plan.by_kind and matches(plan.namespaces, namespace)
         }
         if not handlers:
             return []
@@ -69,9 +66,8 @@ class Roster:
 
     def share(self, worker: str) -> set[str]:
         """The shards that a worker should own. A worker that joins or leaves moves little more than its own share."""
-        workers = sorted(
-            id for id, member in self.members.items() if member.role == "worker" and self._wants_shards(member.plan)
-        )
+        plans = self._sharded_plans()
+        workers = sorted(id for id, member in self.members.items() if member.role == "worker" and member.plan in plans)
         if worker not in workers:
             return set()
         # Rendezvous hashing, with a cap so that no worker gets much more than another.
@@ -88,14 +84,28 @@ class Roster:
     def stamps(self) -> dict[str, str]:
         """Who serves each lane. When a lane's stamp changes, its objects need a pass."""
         working = {id: member for id, member in self.members.items() if member.role == "worker"}
-        stamps = {shard: f"{id} {working[id].plan}" for shard, id in self.shards.items() if id in working}
-        if plans := sorted({member.plan for member in working.values()}):
-            stamps[ANY_LANE] = " ".join(f"{plan}:{self.generation(plan)}" for plan in plans)
+        stamps = {
+            shard: f"{id} {working[id].plan} {self.generation(shard, '')}"
+            for shard, id in self.shards.items()
+            if id in working
+        }
+        if plans := sorted(self._working_plans()):
+            stamps[ANY_LANE] = " ".join(f"{plan}:{self.generation(ANY_LANE, plan)}" for plan in plans)
         return stamps
 
-    def _wants_shards(self, id: str) -> bool:
-        plan = self.plans.get(id)
-        return plan is not None and (plan.affinity != "none" or any(kind.daemons for kind in plan.kinds))
+    def _working_plans(self) -> dict[str, Plan]:
+        working = {member.plan for member in self.members.values() if member.role == "worker"}
+        return {id: plan for id, plan in self.plans.items() if id in working}
+
+    def _sharded_plans(self) -> set[str]:
+        """A shard holds objects of every kind, so it goes to code that serves them all, if there is any."""
+        plans = {
+            id: plan
+            for id, plan in self._working_plans().items()
+            if plan.affinity != "none" or any(kind.daemons for kind in plan.kinds)
+        }
+        kinds = {kind for plan in plans.values() for kind in plan.by_kind}
+        return set(plans).intersection(*map(self.servers, kinds)) or set(list(plans)[-1:])
 
 
 def _weight(worker: str, shard: int) -> bytes:

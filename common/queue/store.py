@@ -77,6 +77,7 @@ class Store:
         with self.redis.pipeline(transaction=False) as pipe:
             pipe.hget(self.keys.epoch, "roster")
             pipe.hgetall(self.keys.workers).hgetall(self.keys.plans).hgetall(self.keys.shards)
+            pipe.hgetall(self.keys.tenures).hgetall(self.keys.generations)
             return Roster.decode(*pipe.execute())
 
     def scopes(self) -> list[Scope]:
@@ -99,6 +100,10 @@ class Store:
             for key in keys:
                 pipe.hmget(f"{self.keys.object}{key}", "body", "unlisted", "dead")
             return [orjson.loads(body) if body and not any(flags) else None for body, *flags in pipe.execute()]
+
+    def notes(self, key: str) -> bytes:
+        """What the object's last pass has left for the next."""
+        return self.redis.hget(f"{self.keys.object}{key}", "notes") or b""
 
     def wake(
         self, keys: Iterable[str], *, mark: str | None = None, band: str = "fresh", lanes: Iterable[str] | None = None

@@ -107,7 +107,8 @@ local function claim(key, lane, band, due)
     call('HDEL', hash, 'marks')
   end
   local flags = (o.unlisted and 'unlisted\n' or '') .. (o.dead and 'dead\n' or '') .. (o.listed and 'listed\n' or '')
-    .. (epoch.first == '0' and o.checked ~= epoch.id and 'stale\n' or '') .. (o.lane ~= home and 'moving\n' or '')
+    .. (epoch.first == '0' and o.checked ~= epoch.id and 'stale\n' or '')
+    .. (o.pin and 'pinned\n' or '') .. (o.lane ~= home and 'moving\n' or '')
   claims[#claims + 1] = {key, token, o.name, home, band, o.version, o.body, o.notes or '', flags .. (o.marks or ''),
     tonumber(o.crashes or 0), now - due, o.changed and now - o.changed or -1}
 end

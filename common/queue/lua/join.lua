@@ -27,7 +27,7 @@ call('ZADD', K.leases, now + args.lease, args.worker)
 call('HSET', K.enrolled, args.worker, epoch.id)
 call('HSET', K.workers, args.worker, args.member)
 if args.plan then call('HSET', K.plans, args.plan_id, args.plan) end
-drop_unused_plans()
+review_plans()
 roster_changed()
 
 local shards, stated = call('HGETALL', K.shards), {}

@@ -89,13 +89,13 @@ local function announce(quietly)
 end
 
 -- Ask for a pass: at once, or as soon as the running one ends.
-local function wake(key, band, marks)
+local function wake(key, band, marks, delay)
   local hash = K.object .. key
   local o = read(hash, 'lane', 'pin', 'lock', 'woken', 'marks')
   if not o.lane then return false end
   if marks then call('HSET', hash, 'marks', union(o.marks, marks)) end
   if not o.lock then
-    enqueue(key, o.pin or o.lane, band, now)
+    enqueue(key, o.pin or o.lane, band, now + (delay or 0))
   elseif o.woken ~= 'fresh' then
     call('HSET', hash, 'woken', band)
   end
@@ -164,23 +164,33 @@ local function lapse(key, crashed)
   unlock(key)
   if o.topics then unsubscribe(key, o.topics) end
   if o.named then unlock_named(key, o.named) end
-  if crashed then
-    call('HINCRBY', K.epoch, 'lapsed', 1)
-    if not o.excused then call('HINCRBY', hash, 'crashes', 1) end
-  end
-  wake(key, 'fresh', union(o.taken, 'stale\n' .. (o.handler and 'interrupted:' .. o.handler or '')))
+  if crashed then call('HINCRBY', K.epoch, 'lapsed', 1) end
+  -- The next pass backs off and says why. This delay is for an object that kills even that one.
+  local crashes = crashed and not o.excused and call('HINCRBY', hash, 'crashes', 1) or 0
+  local marks = union(o.taken, 'stale\n' .. (o.handler and 'interrupted:' .. o.handler or ''))
+  wake(key, 'fresh', marks, math.min(math.max(crashes - 4, 0), 60) * 1000)
 end
 
 local function roster_changed()
   call('HINCRBY', K.epoch, 'roster', 1)
 end
 
-local function drop_unused_plans()
-  local used = {}
-  for _, member in ipairs(call('HVALS', K.workers)) do used[cjson.decode(member).plan] = true end
+-- Drop the plans that nobody has. A plan's generation ends with the last of the workers that saw it begin.
+local function review_plans()
+  local oldest, newest = {}, {}
+  for _, text in ipairs(call('HVALS', K.workers)) do
+    local member = cjson.decode(text)
+    oldest[member.plan] = math.min(oldest[member.plan] or member.since, member.since)
+    newest[member.plan] = math.max(newest[member.plan] or member.since, member.since)
+  end
   for _, plan in ipairs(call('HKEYS', K.plans)) do
-    if not used[plan] then
+    if oldest[plan] then
+      if oldest[plan] > tonumber(call('HGET', K.generations, plan) or 0) then
+        call('HSET', K.generations, plan, string.format('%.17g', newest[plan]))
+      end
+    else
       call('HDEL', K.plans, plan)
+      call('HDEL', K.generations, plan)
       call('ZREM', K.lanes, 'plan/' .. plan)
       for _, band in ipairs(BANDS) do
         local queue = K.queue .. band .. ':plan/' .. plan
@@ -202,7 +212,7 @@ local function remove_worker(worker)
   end
   call('HDEL', K.enrolled, worker)
   call('HDEL', K.workers, worker)
-  drop_unused_plans()
+  review_plans()
   roster_changed()
 end
 

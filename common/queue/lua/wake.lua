@@ -1,10 +1,11 @@
 -- Ask for a pass over some objects. args: keys, band, marks (optional), lanes (optional: only objects in these).
--- Returns how many of them Redis knows.
+-- With `ring`, also wake a worker of that lane. Returns how many of them Redis knows.
 
 local woken = 0
 for _, key in ipairs(args.keys) do
   local o = args.lanes and read(K.object .. key, 'lane', 'pin')
   if (not o or args.lanes[o.pin or o.lane or '']) and wake(key, args.band, args.marks) then woken = woken + 1 end
 end
+if args.ring then ring(args.ring) end
 announce()
 return woken

@@ -1,0 +1,28 @@
+"""What an operator's marks on an object are called."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from oarlock.common.resources import Resource
+
+DOMAIN = "oarlock.dev"
+
+
+@dataclass(frozen=True)
+class Names:
+    progress: str
+    state: str
+    marker: str  # makes kopf pass over the annotations beside it
+    finalizer: str
+
+    @classmethod
+    def of(cls, operator: str, resource: Resource, finalizer: str | None = None) -> Self:
+        prefix = f"{operator}.{DOMAIN}"
+        # A Deployment copies its annotations over those of its ReplicaSets.
+        suffix = "-rs" if resource.id == "replicasets.apps" else ""
+        return cls(
+            f"{prefix}/progress{suffix}",
+            f"{prefix}/state{suffix}",
+            f"{prefix}/kopf-managed",
+            finalizer or f"{prefix}/finalizer",
+        )

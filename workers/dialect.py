@@ -1,0 +1,41 @@
+"""Where the engine lets another framework's conventions in. This class is Oarlock's own, and changes nothing."""
+
+import threading
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any
+
+from oarlock._settings import Settings
+from oarlock.common.kube.api import Api
+from oarlock.common.plan import Affinity
+from oarlock.common.resources import Json
+from oarlock.workers.progress.record import Record
+
+if TYPE_CHECKING:
+    from oarlock.workers.kinds import Kind
+
+
+class Dialect:
+    affinity = Affinity()
+    """For an operator that is given no `--affinity`."""
+
+    bookkeeping: Collection[str] = ()
+    """Further annotation prefixes that never count as a change."""
+
+    former_finalizers: Collection[str] = ()
+    """Finalizers that stand for ours, and are replaced by it."""
+
+    def new_settings(self) -> Any:
+        """The startup handlers' `settings`."""
+        return Settings()
+
+    def read_settings(self, settings: Any) -> Settings:
+        """What the startup handlers have made of them, in the engine's terms."""
+        assert isinstance(settings, Settings)
+        return settings
+
+    def wait_for_predecessor(self, api: Api, stop: threading.Event) -> None:
+        """Block while something else runs this operator. Called after startup, before any object is claimed."""
+
+    def inherit(self, kind: "Kind", body: Json, fetch: Callable[[], Json | None]) -> Record | None:
+        """The record for an object that has none of ours. `fetch` gets it whole, with its `managedFields`."""
+        return None

@@ -1,0 +1,181 @@
+"""Keeps a worker's threads supplied with claims, and takes their releases back to Redis."""
+
+import logging
+import queue
+import threading
+import time
+from collections import deque
+from typing import Protocol
+
+import redis
+
+from oarlock.common.plan import ANY_LANE
+from oarlock.common.queue.claims import Claim, Claims, Release
+from oarlock.common.queue.keys import plan_lane
+from oarlock.common.queue.roster import Roster
+from oarlock.common.queue.store import EpochChanged
+from oarlock.workers.lease import Lease
+from oarlock.workers.membership import Membership
+
+logger = logging.getLogger(__name__)
+
+_POLL = 1.0  # the longest silence: it bounds how late a lost bell or a changed roster is noticed
+_HANDOVER_POLL = 0.05
+_RETRY = 0.25
+_COMPLAIN_EVERY = 30.0
+
+
+class Work(Protocol):
+    def handle(self, claim: Claim, roster: Roster, feed: int) -> Release | None:
+        """Run a pass. None keeps the lock until this process has ended."""
+
+    def vacate(self, shard: str) -> bool:
+        """Start to stop whatever runs for a shard between passes, and say whether that is done."""
+
+
+class Dispatcher:
+    """One thread talks to Redis for all: each call both releases and claims a batch. Another waits for the bell."""
+
+    def __init__(self, claims: Claims, membership: Membership, lease: Lease, threads: int) -> None:
+        self.failure: BaseException | None = None  # what has ended it
+        self.drained = False  # it is draining, and nothing that can finish still runs
+        self.changed = threading.Event()  # set when it has news for whoever waits on its state
+        self._claims = claims
+        self._membership = membership
+        self._lease = lease
+        self._threads = threads
+        self._work: Work | None = None
+        self._held: dict[str, Claim] = {}  # from claim until Redis has confirmed the release
+        self._abandoned: set[str] = set()  # held, with no release to come
+        self._inbox: queue.SimpleQueue[tuple[Claim, Roster, int] | None] = queue.SimpleQueue()
+        self._outbox: deque[Release] = deque()
+        self._poke = threading.Event()
+        self._hungry = threading.Event()  # the last exchange left threads idle
+        self._closed = False
+        self._complained_at: float | None = None
+        self._courier = threading.Thread(target=self._carry, name="dispatcher", daemon=True)
+
+    def start(self) -> None:
+        if self._courier.ident is None:
+            self._courier.start()
+
+    def serve(self, work: Work) -> None:
+        """Begin to claim."""
+        self._work = work
+        for number in range(self._threads):
+            threading.Thread(target=self._run_passes, args=(work,), name=f"pass-{number}", daemon=True).start()
+        threading.Thread(target=self._listen, name="bell", daemon=True).start()
+        self.poke()
+
+    def poke(self) -> None:
+        self._poke.set()
+
+    def abandon(self, claim: Claim) -> None:
+        """Stop waiting for this pass. Its lock is kept until this process has ended."""
+        self._abandoned.add(claim.key)
+        self.poke()
+
+    def fail(self, failure: BaseException) -> None:
+        self.failure = self.failure or failure
+        self.changed.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._poke.set()
+        self._hungry.set()
+        for _ in range(self._threads):
+            self._inbox.put(None)
+        if self._courier.is_alive():
+            self._courier.join()
+
+    def _carry(self) -> None:
+        try:
+            while not self._closed:
+                self._poke.clear()
+                self._lease.beat()
+                try:
+                    pause = self._exchange()
+                except (redis.RedisError, EpochChanged) as error:
+                    self._membership.doubt()
+                    self._complain(error)
+                    self.drained = self._membership.draining and self._held.keys() <= self._abandoned
+                    time.sleep(0 if isinstance(error, EpochChanged) else _RETRY)
+                else:
+                    self._poke.wait(pause)
+        except BaseException as error:
+            self.fail(error)
+
+    def _exchange(self) -> float:
+        """Returns how long to wait before the next, unless poked."""
+        membership, draining = self._membership, self._membership.draining
+        membership.state(list(self._held.values()))
+        releases = list(self._outbox.copy())
+        count = 0 if draining or self._work is None else self._threads - len(self._held) + len(releases)
+        exchange = self._claims.exchange(releases, self._lanes(), count)
+        if self._complained_at is not None:
+            logger.info("Redis answers again.")
+            self._complained_at = None
+        for release in releases:
+            self._outbox.popleft()
+            del self._held[release.claim.key]
+
+        # Should this fail, the claims are not yet held, and the next join gives them back.
+        changed = membership.follow(exchange.roster_version)
+        for claim in exchange.claims:
+            self._held[claim.key] = claim
+            self._inbox.put((claim, membership.roster, exchange.feed))
+        if membership.handing_over:
+            membership.hand_over(self._vacate)
+
+        if len(exchange.claims) < count:
+            self._hungry.set()
+        else:
+            self._hungry.clear()
+        if draining:
+            self.drained = self._held.keys() <= self._abandoned and not membership.handing_over
+        if changed or draining:
+            self.changed.set()
+        if changed:
+            return 0
+        pause = _HANDOVER_POLL if membership.handing_over else _POLL
+        return min(pause, exchange.next_due) if exchange.next_due is not None and self._hungry.is_set() else pause
+
+    def _lanes(self) -> list[str]:
+        return [*self._shared_lanes(), *self._membership.serving]
+
+    def _shared_lanes(self) -> list[str]:
+        plan = self._membership.plan
+        return [ANY_LANE, plan_lane(plan.id)] if plan else []
+
+    def _vacate(self, shard: str) -> bool:
+        stopped = self._work is None or self._work.vacate(shard)
+        return stopped and all(claim.key in self._abandoned for claim in self._held.values() if claim.lane == shard)
+
+    def _run_passes(self, work: Work) -> None:
+        while item := self._inbox.get():
+            try:
+                release = work.handle(*item)
+            except BaseException as error:
+                self.fail(error)
+                return
+            if release:
+                self._outbox.append(release)
+                self._poke.set()
+
+    def _listen(self) -> None:
+        while self._hungry.wait() and not self._closed:
+            try:
+                lane = self._claims.wait(self._shared_lanes(), _POLL)
+                if lane and not self._hungry.is_set():
+                    self._claims.pass_on(lane)  # our threads have filled up meanwhile
+                elif lane is not None:
+                    self._poke.set()
+            except redis.RedisError:
+                time.sleep(_RETRY)  # the dispatcher's own thread says why
+
+    def _complain(self, error: Exception) -> None:
+        now = time.monotonic()
+        if isinstance(error, EpochChanged) or (self._complained_at and now - self._complained_at < _COMPLAIN_EVERY):
+            return
+        logger.warning("Waiting for Redis: %s", error)
+        self._complained_at = now

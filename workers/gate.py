@@ -1,0 +1,167 @@
+"""What a due handler must wait for: the objects that it needs, its RQ queue, and its named lock."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from oarlock._handlers import Handler, Ref
+from oarlock.common.errors import UsageError
+from oarlock.common.queue.keys import lock_topic, object_name, object_topic
+from oarlock.common.resources import Json, Resource
+from oarlock.workers.arguments import object_arguments
+from oarlock.workers.kinds import Kind
+from oarlock.workers.progress import codec
+from oarlock.workers.progress.agenda import Situation, Task, Wait
+from oarlock.workers.progress.due import assess
+from oarlock.workers.progress.inputs import Inputs
+from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.record import Cause, Record, State
+from oarlock.workers.subject import Subject
+
+_RECHECK = 15.0  # the change that is waited for wakes the object; this is only a net
+_POLL = 2.0  # for a kind that is not watched
+_LONGEST_CYCLE = 32
+
+
+class CallbackFailed(Exception):
+    """The handler's `needs=` or `lock=` has raised its `__cause__`."""
+
+
+def queue_of(subject: Subject, handler: Handler) -> str | None:
+    return handler.queue or subject.runtime.options.queue
+
+
+def enter(subject: Subject, task: Task) -> Wait | None:
+    """None lets the handler start. It may then hold a named lock, which `leave` gives back."""
+    handler, runtime = task.handler, subject.runtime
+    queue = queue_of(subject, handler)
+    if task.error or not (handler.needs or handler.lock or queue):
+        return None
+    try:
+        arguments = {**subject.arguments(subject.inputs, task.change), "param": handler.param}
+        needs = _refs(handler.needs(**arguments)) if handler.needs else []
+    except Exception as error:
+        raise CallbackFailed from error
+    for ref in needs:
+        if wait := _check_need(subject, ref):
+            return wait
+    try:
+        lock = _lock_name(handler.lock(**arguments) if callable(handler.lock) else handler.lock)
+    except Exception as error:
+        raise CallbackFailed from error
+
+    if queue != runtime.venue:
+        assert queue is not None
+        wait = runtime.tickets.issue(subject.claim.key, queue)
+        # The job takes the lock. If an earlier one stood in line for it, the place is kept.
+        return wait._replace(topic=lock_topic(lock)) if lock and wait.brief else wait
+    if lock and not runtime.claims.lock(subject.claim, lock):
+        return Wait(f"waiting for the lock {lock}", _RECHECK, lock_topic(lock))
+    return None
+
+
+def leave(subject: Subject) -> None:
+    if subject.claim.named:
+        subject.runtime.claims.unlock(subject.claim)
+
+
+def _refs(needs: Any) -> list[Ref]:
+    refs = [] if needs is None else list(needs) if isinstance(needs, Iterable) else [needs]
+    for ref in refs:
+        if not isinstance(ref, Ref) or not (isinstance(ref.name, str) and ref.name and ref.name.isprintable()):
+            raise UsageError(f"needs= must give oarlock.Ref(resource, name), or a list of them, not {needs!r}.")
+    return refs
+
+
+def _lock_name(lock: Any) -> str | None:
+    if lock is not None and not isinstance(lock, str):
+        raise UsageError(f"lock= must give a string or None, not {lock!r}.")
+    return lock.encode("unicode_escape").decode() if lock and not lock.isprintable() else lock
+
+
+def _check_need(subject: Subject, ref: Ref) -> Wait | None:
+    runtime = subject.runtime
+    try:
+        resource = runtime.discovery.find(ref.resource)
+    except UsageError as error:
+        return Wait(f"needs {ref.name}, but: {error}", _RECHECK)
+    namespace = (ref.namespace or subject.metadata.get("namespace")) if resource.namespaced else None
+    if resource.namespaced and not namespace:
+        raise CallbackFailed from UsageError(f"{resource.id} are namespaced. Give Ref a namespace=.")
+
+    name = object_name(namespace, ref.name)
+    blocker, topic = f"{resource.id}/{name}", object_topic(resource.id, name)
+    kind = runtime.catalog.kinds.get(resource.id)
+    if kind:
+        runtime.claims.subscribe(subject.claim, topic)
+    body, record = _look_up(subject, kind, resource, namespace, ref.name)
+    if body is None:
+        problem = "does not exist"
+    elif "deletionTimestamp" in body["metadata"]:
+        problem = "is being deleted"
+    elif kind and not _is_ready(subject, kind, body, record):
+        problem = "is not Ready"
+    else:
+        return None
+
+    reason = f"needs {blocker}, which {problem}"
+    if cycle := _cycle(subject, blocker, record):
+        reason = f"its needs form a cycle: {' -> '.join(cycle)}"
+    return Wait(reason, _RECHECK if kind else _POLL, topic, blocker)
+
+
+def _look_up(
+    subject: Subject, kind: Kind | None, resource: Resource, namespace: str | None, name: str
+) -> tuple[Json | None, Record | None]:
+    """An object and its record: from Redis where that has them, else from the API server."""
+    runtime = subject.runtime
+    if kind is None:
+        return runtime.api.get(resource, namespace, name), None
+    key = runtime.store.find(kind.id, object_name(namespace, name))
+    body = runtime.store.bodies([key])[0] if key and not resource.secret else None
+    body = body or runtime.api.get(kind.resource, namespace, name)
+    if body is None:
+        return None, None
+    if kind.observed:
+        return body, Notes.decode(runtime.store.notes(key)).record if key else None
+    text = (body["metadata"].get("annotations") or {}).get(kind.names.progress)
+    try:
+        record = codec.decode(text, body["metadata"]["uid"]) if text else None
+    except codec.Unreadable:
+        record = None
+    return body, record or (Notes.decode(runtime.store.notes(key)).record if key else None)
+
+
+def _is_ready(subject: Subject, kind: Kind, body: Json, record: Record | None) -> bool:
+    """Its state annotation would not do: that may be copied, or date from before an edit."""
+    runtime = subject.runtime
+    agenda = assess(
+        Situation(
+            kind.recorded,
+            Inputs(body, secret=kind.resource.secret, ignored=runtime.dialect.bookkeeping),
+            record,
+            Notes(resumed=dict.fromkeys(kind.recorded, "")),
+            0.0,
+            lambda inputs, change: object_arguments(
+                runtime, kind.resource, inputs.body, change, runtime.memos.shared, subject.logger
+            ),
+        )
+    )
+    troubled = record is not None and record.state not in (State.READY, None)
+    return not troubled and all(task.cause is Cause.TIMER for task in agenda.tasks)
+
+
+def _cycle(subject: Subject, blocker: str, record: Record | None) -> list[str] | None:
+    """Follow each blocker's own blockers, and return the way back to this object if there is one."""
+    us = f"{subject.kind.id}/{subject.claim.name}"
+    paths, seen = [([us, blocker], record)], {blocker}
+    while paths and len(seen) < _LONGEST_CYCLE:
+        path, record = paths.pop()
+        if path[-1] == us:
+            return path
+        for next in {entry.blocker for entry in record.entries.values() if entry.blocker} - seen if record else ():
+            seen.add(next)
+            id, _, name = next.partition("/")
+            namespace, _, name = name.rpartition("/")
+            if kind := subject.runtime.catalog.kinds.get(id):
+                paths.append(([*path, next], _look_up(subject, kind, kind.resource, namespace or None, name)[1]))
+    return None

@@ -1,0 +1,139 @@
+"""Which handlers are for which of the cluster's kinds, and the plan that follows from it."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from oarlock._filters import label_selector
+from oarlock._handlers import Handler, Trigger
+from oarlock._registry import check_ids
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.discovery import Discovery
+from oarlock.common.kube.errors import ApiError
+from oarlock.common.names import Names
+from oarlock.common.options import Options
+from oarlock.common.plan import Affinity, Plan, PlannedKind
+from oarlock.common.resources import Resource
+from oarlock.common.selectors import Selector
+from oarlock.workers.progress.baselines import FOLLOWERS
+from oarlock.workers.progress.due import CAUSES
+
+logger = logging.getLogger(__name__)
+
+WATCHING = frozenset({*CAUSES, Trigger.EVENT, Trigger.INDEX})
+"""The triggers whose kinds are watched."""
+
+
+class Kind:
+    """One kind, and its handlers sorted by what the engine does with them."""
+
+    def __init__(self, resource: Resource, handlers: Sequence[Handler], names: Names) -> None:
+        check_ids(handlers)
+        self.resource = resource
+        self.id = resource.id
+        self.names = names
+        self.handlers = handlers
+        self.events = self.of(Trigger.EVENT)
+        self.idle_timers = [handler for handler in self.of(Trigger.TIMER) if handler.idle is not None]
+        self.resumers = {handler.id for handler in self.of(Trigger.RESUME)}
+        self.followers = {handler.id for handler in self.of(*FOLLOWERS, Trigger.RECONCILE)}  # they have a baseline
+        self.ready = any(handler.ready for handler in handlers)  # its objects get a Ready condition
+
+        self.recorded: dict[str, list[Handler]] = {}  # by id: those that leave a mark on the record
+        for handler in self.of(*CAUSES):
+            self.recorded.setdefault(handler.id, []).append(handler)
+
+        self.observed = any(handler.observe for handler in handlers)  # we never write to its objects
+        writers = [h for h in self.of(*CAUSES) if not (h.observe or h.trigger is Trigger.TIMER)]
+        if self.observed and writers:
+            raise UsageError(
+                f"Some handlers for {self.id} have observe=True, but {writers[0].id!r} writes to its objects."
+                " Have all of them observe, or none."
+            )
+
+    def of(self, *triggers: Trigger) -> list[Handler]:
+        return [handler for handler in self.handlers if handler.trigger in triggers]
+
+    def planned(self) -> PlannedKind:
+        resource, watching = self.resource, self.of(*WATCHING)
+        daemons = bool(self.of(Trigger.DAEMON))
+        # An object that leaves the selector while nobody watches would keep our finalizer for ever.
+        finalized = daemons or any(not handler.optional for handler in self.of(Trigger.DELETE))
+        return PlannedKind(
+            resource.group,
+            resource.version,
+            resource.plural,
+            resource.kind,
+            resource.namespaced,
+            handlers=tuple(sorted({f"{handler.trigger} {handler.id}" for handler in watching})),
+            selector="" if finalized else label_selector(watching),
+            daemons=daemons,
+            indexed=bool(self.of(Trigger.INDEX)),
+        )
+
+
+class Catalog:
+    """A kind that has been found stays, so that its objects are still seen out if its CRD is deleted."""
+
+    def __init__(
+        self,
+        handlers: Iterable[Handler],
+        discovery: Discovery,
+        options: Options,
+        affinity: Affinity,
+        finalizer: str | None = None,
+    ) -> None:
+        self._handlers = [h for h in handlers if h.trigger in WATCHING or h.trigger is Trigger.FAILURE]
+        self._discovery = discovery
+        self._options = options
+        self._affinity = affinity
+        self._finalizer = finalizer
+        self._found: dict[Selector, list[Resource]] = {}
+        self._complaints: dict[Selector, str] = {}
+        self.kinds: dict[str, Kind] = {}
+        self.plan = Plan(())
+
+    def refresh(self) -> None:
+        """Ask the API server what the selectors match now."""
+        self._discovery.refresh()
+        selectors = dict.fromkeys(handler.selector for handler in self._handlers if handler.selector)
+        for selector in selectors:
+            self._resolve(selector)
+
+        by_resource: dict[Resource, list[Handler]] = defaultdict(list)
+        for handler in self._handlers:
+            for resource in self._found.get(handler.selector, ()) if handler.selector else ():
+                by_resource[resource].append(handler)
+        kinds: dict[str, Kind] = {}
+        for resource, handlers in by_resource.items():
+            if resource.id in kinds:
+                raise UsageError(
+                    f"The handlers use two versions of {resource.id}: {kinds[resource.id].resource.version} and"
+                    f" {resource.version}. Both show the same objects, so name one of them in every decorator."
+                )
+            kinds[resource.id] = Kind(resource, handlers, Names.of(self._options.name, resource, self._finalizer))
+
+        self.kinds = kinds
+        self.plan = Plan(
+            tuple(kinds[id].planned() for id in sorted(kinds) if kinds[id].of(*WATCHING)),
+            tuple(sorted(self._options.namespaces)),
+            str(self._affinity),
+            tuple(sorted(str(selector) for selector in selectors if selector not in self._found)),
+        )
+
+    def _resolve(self, selector: Selector) -> None:
+        try:
+            matches = self._discovery.resolve(selector)
+            complaint = "the API server has no such kind. Is its CRD installed?"
+        except ApiError as error:
+            matches, complaint = [], f"the API server did not say what it is ({error})."
+        watchable = [resource for resource in matches if {"list", "watch"} <= resource.verbs]
+        if watchable:
+            self._found[selector] = watchable
+            if self._complaints.pop(selector, None):
+                logger.info("Found %s.", selector)
+        elif matches and selector.specific:
+            raise UsageError(f"{matches[0].id} cannot be watched, so it can have no handlers. Remove them.")
+        elif selector not in self._found and self._complaints.get(selector) != complaint:
+            self._complaints[selector] = complaint
+            logger.warning("Waiting for %s: %s", selector, complaint)

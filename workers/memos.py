@@ -1,0 +1,59 @@
+"""The `memo` of the operator, and of each object."""
+
+import copy
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+from oarlock.common.plan import ANY_LANE
+
+logger = logging.getLogger(__name__)
+
+_MOST_STRAYS = 10_000
+
+
+class Memos:
+    """An object's memo starts as a shallow copy of the operator's. It takes memory only once it differs."""
+
+    def __init__(self, shared: Any) -> None:
+        self.shared = shared
+        self._lock = threading.Lock()
+        self._lanes: dict[str, OrderedDict[str, Any]] = {}
+
+    def get(self, lane: str, key: str) -> Any:
+        memo = self._lanes[lane].get(key) if lane in self._lanes else None
+        return copy.copy(self.shared) if memo is None else memo
+
+    def put(self, lane: str, key: str, memo: Any, *, in_use: bool = False) -> None:
+        """After a pass. `in_use` says that a daemon has it."""
+        if not in_use and self._is_untouched(memo):
+            self.drop(lane, key)
+            return
+        with self._lock:
+            if lane == ANY_LANE and lane not in self._lanes:
+                logger.warning(
+                    "A handler has put something in an object's memo, but the object's next pass may be in another"
+                    " process. Use --affinity object to keep each object in one."
+                )
+            memos = self._lanes.setdefault(lane, OrderedDict())
+            memos[key] = memo
+            memos.move_to_end(key)
+            if lane == ANY_LANE and len(memos) > _MOST_STRAYS:  # another process may have seen them deleted
+                memos.popitem(last=False)
+
+    def drop(self, lane: str, key: str) -> None:
+        if key in self._lanes.get(lane, ()):
+            with self._lock:
+                self._lanes[lane].pop(key, None)
+
+    def drop_shard(self, shard: str) -> None:
+        with self._lock:
+            self._lanes.get(shard, OrderedDict()).clear()
+
+    def _is_untouched(self, memo: Any) -> bool:
+        ours, shared = (m if isinstance(m, Mapping) else getattr(m, "__dict__", None) for m in (memo, self.shared))
+        if ours is None or shared is None:
+            return memo is self.shared
+        return len(ours) == len(shared) and all(key in shared and shared[key] is value for key, value in ours.items())

@@ -1,0 +1,1 @@
+"""What has been done to an object and what is due, as pure functions. Nothing here does I/O."""

@@ -1,0 +1,78 @@
+"""The question and the answer of `due.assess`."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from oarlock._handlers import Handler, Reason
+from oarlock.workers.progress.inputs import Inputs
+from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.record import Cause, Entry, Record
+
+
+class Change(NamedTuple):
+    """What a change handler is told beyond the body."""
+
+    reason: Reason
+    old: Any
+    new: Any
+    lost: bool = False  # `old` stands empty for a value that was too large for the annotation, and Redis lost it
+
+
+ArgumentsFor: TypeAlias = Callable[[Inputs, Change | None], Mapping[str, Any]]
+
+
+class Wait(NamedTuple):
+    """Why a handler that is due does not start."""
+
+    reason: str
+    recheck: float  # seconds, in case nothing wakes the object first
+    topic: str | None = None  # what wakes it
+    blocker: str | None = None  # see `Entry`
+    failing: bool = False  # it shows as Retrying
+    brief: bool = False  # it is not worth a write of its own
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    handlers: Mapping[str, Sequence[Handler]]  # by id: all that leave a mark on the record, in order
+    inputs: Inputs
+    record: Record | None
+    notes: Notes
+    now: float
+    arguments: ArgumentsFor  # for filter callbacks
+    generation: str = ""  # changes when the object is to be resumed
+    finalized: bool = False  # it carries our finalizer
+    release_after_failure: bool = False
+    waits: Mapping[str, Wait | None] = field(default_factory=dict)  # what this pass has found out; None: no wait
+    slow: bool = False  # this pass has run long enough to show as Processing
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A call that is due, now or later."""
+
+    handler: Handler
+    cause: Cause
+    entry: Entry  # what the call starts from
+    at: float = 0.0  # infinite after a permanent failure
+    change: Change | None = None  # None for a timer
+    error: Exception | None = None  # a filter raised this, and the call is to fail with it
+    routine: bool = False  # a tick or a requeue, which leaves the object Ready
+
+
+@dataclass(frozen=True, slots=True)
+class Agenda:
+    record: Record | None  # as it should stand now
+    tasks: Sequence[Task] = ()
+    daemons: Sequence[Handler] = ()  # those that should be running
+    finalizer: bool = False  # whether the object should carry ours
+    ticks: Mapping[str, float | None] = field(default_factory=dict)  # the schedule, for the notes
+
+    def due(self, now: float) -> list[Task]:
+        return [task for task in self.tasks if task.at <= now]
+
+    @property
+    def unfinished(self) -> bool:
+        return any(not task.routine and task.at < math.inf for task in self.tasks)

@@ -1,0 +1,282 @@
+"""Given this body and this record, what is due?"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from oarlock._filters import Arguments, matches_metadata
+from oarlock._handlers import Handler, Reason, Trigger
+from oarlock.workers.progress import baselines
+from oarlock.workers.progress.agenda import Agenda, Change, Situation, Task
+from oarlock.workers.progress.baselines import FOLLOWERS
+from oarlock.workers.progress.matching import matches_change, matches_state, matches_when
+from oarlock.workers.progress.record import BLANK, Cause, Entry, Record, State
+
+CAUSES = {
+    Trigger.DELETE: Cause.DELETE,
+    Trigger.CREATE: Cause.CREATE,
+    Trigger.UPDATE: Cause.UPDATE,
+    Trigger.FIELD: Cause.UPDATE,
+    Trigger.RECONCILE: Cause.RECONCILE,
+    Trigger.RESUME: Cause.RESUME,
+    Trigger.TIMER: Cause.TIMER,
+    Trigger.DAEMON: Cause.DAEMON,
+}
+"""The triggers that leave a mark on the record."""
+
+_RANK = {cause: rank for rank, cause in enumerate(Cause)}
+_BACKGROUND = (Trigger.TIMER, Trigger.DAEMON)
+
+
+def assess(situation: Situation) -> Agenda:
+    return _Assessment(situation).agenda()
+
+
+class _Assessment:
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self.inputs = situation.inputs
+        self.notes = situation.notes
+        self.handlers = [handler for stack in situation.handlers.values() for handler in stack]
+        self.followers = [handler for handler in self.handlers if handler.trigger in FOLLOWERS]
+        self.deleting = "deletionTimestamp" in self.inputs.body["metadata"]
+        self.record = situation.record or Record(self.inputs.body["metadata"]["uid"])
+        self.tasks: dict[str, Task] = {}  # one for each id, however many decorators it has
+        self.ticks: dict[str, float | None] = {}
+        self.daemons: list[Handler] = []
+
+    def agenda(self) -> Agenda:
+        if self.deleting:
+            self._consider(self._deletion, Trigger.DELETE)
+            self._consider(self._resumption, Trigger.RESUME)
+            finalizer = self.situation.finalized and any(map(self._blocks_deletion, self.tasks.values()))
+        else:
+            if self.record.created or any(self._wants(h) for h in self.handlers if h.trigger not in _BACKGROUND):
+                self._follow_changes()
+            self._consider(self._tick, Trigger.TIMER)
+            self.daemons = [h for h in self.handlers if h.trigger is Trigger.DAEMON and self._wants(h)]
+            finalizer = bool(self.daemons) or any(
+                self._wants(h) for h in self.handlers if h.trigger is Trigger.DELETE and not h.optional
+            )
+
+        tasks = [self.tasks[id] for id in self.situation.handlers if id in self.tasks]
+        self._note_troubles()
+        if not (self.situation.record or self.record.settled or self.record.entries):
+            return Agenda(None, tasks, self.daemons, finalizer, self.ticks)
+        state = self._state()
+        record = self.record if state == self.record.state else replace(self.record, state=state)
+        return Agenda(record, tasks, self.daemons, finalizer, self.ticks)
+
+    def _follow_changes(self) -> None:
+        if not self.record.settled:
+            # Update handlers start from the earliest state that a create handler can have seen.
+            self.record = baselines.settled_now(self.record, self.followers, self.inputs)
+        self._consider(self._creation, Trigger.CREATE)
+        if not self.record.created and not self.tasks:
+            self.record = replace(baselines.pinned(self.record, self.followers, self.inputs), created=True)
+
+        self._consider(self._update, Trigger.UPDATE, Trigger.FIELD)
+        self._pass_over_filtered_changes()
+        self._consider(self._reconciliation, Trigger.RECONCILE)
+        if all(task.routine for task in self.tasks.values()):
+            moved = baselines.settled_now(self.record, self.followers, self.inputs)
+            if moved is not self.record:
+                kept = baselines.pinned(self.record, self.followers, self.inputs)
+                self.record = baselines.settled_now(kept, self.followers, self.inputs)
+        self._consider(self._resumption, Trigger.RESUME)
+
+    # Each of these returns the handler's task, or None.
+
+    def _creation(self, handler: Handler, entry: Entry) -> Task | None:
+        if entry.done or (self.record.created and entry.owed != Cause.CREATE):
+            return None
+        return self._if_matching(handler, Change(Reason.CREATE, None, self.inputs.value(handler.field)))
+
+    def _update(self, handler: Handler, entry: Entry) -> Task | None:
+        if not self._has_changed(handler, entry):
+            return None
+        change = self._change(handler)
+        arguments = self._arguments(change)
+        if not matches_metadata(handler, self.inputs.body, arguments):
+            return None
+        # With `old` lost, a filter on it cannot be trusted to rule the change out.
+        unfiltered = replace(handler, old=None, value=None) if change.lost else handler
+        return self._task(handler, change) if matches_change(unfiltered, change.old, change.new, arguments) else None
+
+    def _reconciliation(self, handler: Handler, entry: Entry) -> Task | None:
+        task = self._if_matching(handler, self._change(handler))
+        if (
+            task is None
+            or entry.owed
+            or entry.baseline != self.inputs.snapshot(handler.field).digest
+            or handler.id in self.notes.poked
+            or self.notes.resumed.get(handler.id) != self.situation.generation
+        ):
+            return task
+        again = self.ticks[handler.id] = self.notes.ticks.get(handler.id)
+        return None if again is None else replace(task, at=again, routine=True)
+
+    def _resumption(self, handler: Handler, entry: Entry) -> Task | None:
+        resumed = self.notes.resumed.get(handler.id) == self.situation.generation
+        if (resumed and entry.owed != Cause.RESUME) or not self.record.created:
+            return None
+        if self.deleting and not handler.deleted:
+            return None
+        return self._if_matching(handler, self._change(handler))
+
+    def _deletion(self, handler: Handler, entry: Entry) -> Task | None:
+        if entry.done == Cause.DELETE or not (self.situation.finalized or handler.optional):
+            return None
+        return self._if_matching(handler, self._change(handler))
+
+    def _tick(self, handler: Handler, entry: Entry) -> Task | None:
+        task = self._if_matching(handler, None)
+        if task is None:
+            return None
+        if handler.id in self.notes.ticks:
+            at = self.notes.ticks[handler.id]
+        else:
+            delay = handler.initial_delay
+            at = self.situation.now + (delay(**self._arguments(None)()) if callable(delay) else delay or 0)
+        self.ticks[handler.id] = at
+        if entry.owed == Cause.TIMER:
+            return task
+        if at is None:
+            return None
+        if handler.idle is not None and self.notes.edited:
+            at = max(at, self.notes.edited[1] + handler.idle)
+        return replace(task, at=at, routine=True)
+
+    def _consider(self, judge: Callable[[Handler, Entry], Task | None], *triggers: Trigger) -> None:
+        for handler in self.handlers:
+            if handler.trigger in triggers:
+                try:
+                    task = judge(handler, self.record.entry(handler.id))
+                except Exception as error:
+                    task = replace(self._task(handler, None), error=error)
+                rival = self.tasks.get(handler.id)
+                if task and (rival is None or _precedence(task) < _precedence(rival)):
+                    self.tasks[handler.id] = task
+
+    def _task(self, handler: Handler, change: Change | None) -> Task:
+        """A call from the handler's entry on: at once, unless it is backing off or has failed on these inputs."""
+        cause, entry = CAUSES[handler.trigger], self.record.entry(handler.id)
+        if entry.owed != cause:
+            return Task(handler, cause, replace(entry.calm(), subs={}) if entry.owed else entry, change=change)
+
+        edited = entry.tried != self.inputs.snapshot(handler.field).digest or handler.id in self.notes.poked
+        if edited and cause not in (Cause.CREATE, Cause.DELETE):
+            entry = replace(entry, subs={})  # what they did was for other inputs
+        elif edited:
+            entry = replace(entry, subs={id: sub for id, sub in entry.subs.items() if sub.done})
+        restarted = (
+            cause in (Cause.RESUME, Cause.RECONCILE)
+            and entry.failed
+            and self.notes.resumed.get(handler.id) != self.situation.generation
+        )
+        if edited or restarted:
+            return Task(handler, cause, entry.calm() if entry.failed else entry, change=change)
+        return Task(handler, cause, entry, math.inf if entry.failed else entry.next or 0.0, change)
+
+    def _if_matching(self, handler: Handler, change: Change | None) -> Task | None:
+        matching = matches_state(handler, self.inputs.body, self._arguments(change))
+        return self._task(handler, change) if matching else None
+
+    def _has_changed(self, handler: Handler, entry: Entry) -> bool:
+        if handler.trigger is Trigger.UPDATE and not self.record.created:
+            return False
+        before = baselines.baseline(handler, self.record, self.inputs)
+        return entry.owed == Cause.UPDATE or before.digest != self.inputs.snapshot(handler.field).digest
+
+    def _pass_over_filtered_changes(self) -> None:
+        """A change that a handler's filters rule out counts as seen, or `old=` and `new=` could never match again.
+
+        One that happens while its labels or annotations do not match is kept for when they do.
+        """
+        for handler in self.followers:
+            entry = self.record.entry(handler.id)
+            if handler.id not in self.tasks and self._has_changed(handler, entry) and self._in_reach(handler):
+                present = self.inputs.snapshot(handler.field)
+                self.record = self.record.with_entry(handler.id, Entry(present.digest, entry.done), present)
+
+    def _change(self, handler: Handler) -> Change:
+        field, present = handler.field, self.inputs.value(handler.field)
+        follows = handler.trigger in FOLLOWERS or handler.trigger is Trigger.RECONCILE
+        if handler.trigger is Trigger.RECONCILE and not self.record.entry(handler.id).baseline:
+            return Change(Reason.CREATE, None, present)
+        if not self.record.created and not (follows and self.record.entry(handler.id).baseline):
+            return Change(Reason.DELETE if self.deleting else Reason.CREATE, None, present)
+
+        before = (
+            baselines.baseline(handler, self.record, self.inputs)
+            if follows
+            else baselines.settled(field, self.record, self.inputs)
+        )
+        old, lost = baselines.old_value(before, field, self.inputs)
+        if self.deleting:
+            reason = Reason.DELETE
+        elif handler.trigger is Trigger.FIELD and before.digest == baselines.UNBORN:
+            reason = Reason.CREATE
+        elif handler.trigger in FOLLOWERS or before.digest != self.inputs.snapshot(field).digest:
+            reason = Reason.UPDATE
+        else:
+            reason = Reason.RESUME if handler.trigger is Trigger.RESUME else Reason.NOOP
+        return Change(reason, old, present, lost)
+
+    def _arguments(self, change: Change | None) -> Arguments:
+        return partial(self.situation.arguments, self.inputs, change)
+
+    def _wants(self, handler: Handler) -> bool:
+        """Whether the object is any of this handler's business. If a filter raises, it may be."""
+        change = None if handler.trigger in _BACKGROUND else Change(Reason.CREATE, None, self.inputs.value())
+        arguments = self._arguments(change)
+        try:
+            if handler.trigger is Trigger.UPDATE and handler.value is None:  # its field may appear later
+                return matches_metadata(handler, self.inputs.body, arguments) and matches_when(handler, arguments)
+            return matches_state(handler, self.inputs.body, arguments)
+        except Exception:
+            return True
+
+    def _in_reach(self, handler: Handler) -> bool:
+        try:
+            return matches_metadata(handler, self.inputs.body, self._arguments(None))
+        except Exception:
+            return True
+
+    def _blocks_deletion(self, task: Task) -> bool:
+        return not (task.at == math.inf and (self.situation.release_after_failure or task.cause != Cause.DELETE))
+
+    def _note_troubles(self) -> None:
+        """Put this pass's waits into the record, and take out the troubles of handlers that are no longer due."""
+        running = {daemon.id for daemon in self.daemons}
+        for id in self.situation.handlers:
+            before = entry = self.record.entry(id)
+            wait = self.situation.waits.get(id)
+            if id not in self.tasks:
+                entry = entry if id in running or entry is BLANK else entry.calm()
+            elif wait and wait.failing:
+                entry = replace(entry, error=wait.reason)
+            elif wait and (entry.waiting or not wait.brief):
+                entry = replace(entry, waiting=wait.reason, blocker=wait.blocker)
+            elif id in self.situation.waits and entry.waiting:
+                entry = replace(entry, waiting=None, blocker=None)
+            if entry != before:
+                self.record = self.record.with_entry(id, entry)
+
+    def _state(self) -> State | None:
+        entries = [self.record.entry(id) for id in (*self.tasks, *(daemon.id for daemon in self.daemons))]
+        stuck = [task for task in self.tasks.values() if task.at == math.inf]
+        if stuck or any(self.record.entry(daemon.id).failed for daemon in self.daemons):
+            return State.FAILED
+        if any(entry.waiting for entry in entries):
+            return State.WAITING
+        if any(entry.error and not entry.failed for entry in entries):
+            return State.RETRYING
+        if not all(task.routine for task in self.tasks.values()):
+            return State.PROCESSING if self.situation.slow else self.record.state
+        return State.READY if self.record.state is State.READY or any(map(self._in_reach, self.handlers)) else None
+
+
+def _precedence(task: Task) -> tuple[bool, int, float]:
+    return task.routine, 0 if task.routine else _RANK[task.cause], task.at

@@ -1,0 +1,116 @@
+"""What a handler is woken by: its `field=`, or else everything but status, system metadata and bookkeeping."""
+
+import hashlib
+from collections.abc import Collection
+from typing import Any, NamedTuple, TypeAlias
+
+import orjson
+
+from oarlock.common.jsonable import dig
+from oarlock.common.names import DOMAIN
+from oarlock.common.resources import Json
+
+Field: TypeAlias = tuple[str, ...] | None
+
+NOTHING = "-"
+"""The digest of a field that is absent."""
+
+UNKNOWN = "?"
+"""A baseline that equals no digest, so that its handler is due."""
+
+_NOT_INPUTS = frozenset({"apiVersion", "kind", "metadata", "status"})
+_KUBECTL = "kubectl.kubernetes.io/last-applied-configuration"
+_BOOKKEEPERS = (f".{DOMAIN}", ".kopf.zalando.org")
+
+
+class Snapshot(NamedTuple):
+    digest: str
+    value: Any  # as it may be stored: of a Secret, only digests
+
+
+def snapshot(value: Any) -> Snapshot:
+    if value is None:
+        return Snapshot(NOTHING, None)
+    return Snapshot(hashlib.blake2b(orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=8).hexdigest(), value)
+
+
+class Inputs:
+    """The inputs of one version of an object. `ignored` are further annotation prefixes that hold bookkeeping."""
+
+    def __init__(self, body: Json, *, secret: bool = False, ignored: Collection[str] = ()) -> None:
+        self.body = body
+        self._salt = body["metadata"]["uid"].encode() if secret else None
+        self._snapshots: dict[Field, Snapshot] = {}
+
+        metadata = body["metadata"]
+        self._essence = {key: value for key, value in body.items() if key not in _NOT_INPUTS}
+        annotations = _without_bookkeeping(metadata.get("annotations") or {}, ignored)
+        own = {key: value for key, value in (("labels", metadata.get("labels")), ("annotations", annotations)) if value}
+        if own:
+            self._essence["metadata"] = own
+
+    def value(self, field: Field = None) -> Any:
+        """The inputs themselves. They share their parts with the body."""
+        if not field:
+            return self._essence
+        if field == ("metadata",) or within_essence(field):
+            return dig(self._essence, field)
+        return dig(self.body, field)
+
+    def snapshot(self, field: Field = None) -> Snapshot:
+        if field not in self._snapshots:
+            self._snapshots[field] = self.storable(self.value(field))
+        return self._snapshots[field]
+
+    def storable(self, value: Any) -> Snapshot:
+        """The snapshot of any value that belongs to this object."""
+        return snapshot(self._mask(value) if self._salt else value)
+
+    def readable(self, stored: Any, field: Field) -> Any:
+        """A stored value for a handler's `old`. What has not changed in a Secret is filled in from the present."""
+        return _unmask(stored, self.snapshot(field).value, self.value(field)) if self._salt else stored
+
+    def _mask(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._mask(part) for key, part in value.items()}
+        if value is None or self._salt is None:
+            return value
+        return "digest:" + hashlib.blake2b(self._salt + orjson.dumps(value), digest_size=12).hexdigest()
+
+
+def within_essence(field: tuple[str, ...]) -> bool:
+    """Whether a field is among the inputs of a handler that declares none."""
+    return field[0] not in _NOT_INPUTS or field[:2] in (("metadata", "labels"), ("metadata", "annotations"))
+
+
+def join(shown: Json, patch: Json, stored: Json) -> Json:
+    """What a handler was shown, with the paths of its own patch as the server stored them."""
+    joined = dict(shown)
+    for key, change in patch.items():
+        before, after = shown.get(key), stored.get(key)
+        if isinstance(change, dict) and isinstance(after, dict | None):
+            inner = join(before if isinstance(before, dict) else {}, change, after or {})
+            after = inner if inner or after == {} else None
+        if after is None:
+            joined.pop(key, None)
+        else:
+            joined[key] = after
+    return joined
+
+
+def _without_bookkeeping(annotations: dict[str, str], ignored: Collection[str]) -> dict[str, str]:
+    marked = {key.partition("/")[0] for key in annotations if key.endswith("/kopf-managed")}.union(ignored)
+
+    def is_bookkeeping(key: str) -> bool:
+        prefix, slash, _ = key.partition("/")
+        return key == _KUBECTL or (bool(slash) and (prefix in marked or f".{prefix}".endswith(_BOOKKEEPERS)))
+
+    return {key: value for key, value in annotations.items() if not is_bookkeeping(key)}
+
+
+def _unmask(stored: Any, masked: Any, real: Any) -> Any:
+    if stored == masked:
+        return real
+    if isinstance(stored, dict) and isinstance(masked, dict):
+        return {key: _unmask(part, masked.get(key), real.get(key)) for key, part in stored.items()}
+    return stored

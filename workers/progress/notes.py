@@ -1,0 +1,59 @@
+"""What one pass leaves in Redis for the next. All of it can be lost at the price of some repeated work."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import orjson
+
+from oarlock.workers.progress.codec import Unreadable, record_from_json, record_to_json
+from oarlock.workers.progress.outcome import Outcome
+from oarlock.workers.progress.record import Record
+
+
+@dataclass(slots=True)
+class Notes:
+    record: Record | None = None  # with all its values; it restores an erased annotation
+    pending: Outcome | None = None  # its write was refused, and comes before anything else
+
+    unsure: bool = False  # a handler may have written through its own client since this body
+    stale: bool = False  # even the runtime's own last write may be missing from this body
+    interrupted: list[Any] | None = None  # [serial, handler]: it was running on that record when its lock lapsed
+    retry: int | None = None  # the serial of the record whose failures are to be tried again
+
+    resumed: dict[str, str] = field(default_factory=dict)  # handler -> the generation in which it last ran
+    poked: list[str] = field(default_factory=list)  # reconcilers that another object's change has made due
+    ticks: dict[str, float | None] = field(default_factory=dict)  # timer or reconciler -> when next; None: not again
+    edited: list[Any] | None = None  # [digest, time]: the inputs, and since when they have been so
+    sighted: list[str] | None = None  # [generation, version]: what the event handlers last saw
+
+    stumbles: int = 0  # passes in a row that the API server or Redis has cut short
+    crashes: int = 0  # the crashes that have had their back-off
+    streak: int = 0  # passes in a row that left the object due again
+    worked: float = 0.0  # when the last of them ended
+    rapid: int = 0  # events in a row that came hard on the last
+    hold: list[Any] | None = None  # [until, reason, digest]: no handler runs; with a digest, until an edit at most
+    restores: int = 0  # times in a row that our annotations had to be put back
+    restored: float = 0.0  # the last of them
+
+    def encode(self) -> bytes:
+        data = {name: value for name in self.__slots__ if (value := getattr(self, name))}
+        if self.record:
+            data["record"] = record_to_json(self.record)
+        if self.pending:
+            data["pending"] = self.pending.to_json()
+        return orjson.dumps(data) if data else b""
+
+    @classmethod
+    def decode(cls, text: bytes) -> Self:
+        """What a later release has added or changed is passed over."""
+        if not text:
+            return cls()
+        data = {name: value for name, value in orjson.loads(text).items() if name in cls.__dataclass_fields__}
+        try:
+            if "record" in data:
+                data["record"] = record_from_json(data["record"])
+            if "pending" in data:
+                data["pending"] = Outcome.from_json(data["pending"])
+        except Unreadable:
+            return cls(stale=True)
+        return cls(**data)

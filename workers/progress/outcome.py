@@ -1,0 +1,127 @@
+"""What one call of a handler leaves to be written."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import orjson
+
+from oarlock._errors import PermanentError, TemporaryError
+from oarlock._handlers import ErrorsMode, Handler
+from oarlock.common.jsonable import jsonable, merge, merge_diff
+from oarlock.common.resources import Json
+from oarlock.workers.progress.codec import entry_from_json, entry_to_json
+from oarlock.workers.progress.inputs import Inputs, Snapshot, join, snapshot
+from oarlock.workers.progress.record import Entry, Record
+
+_LONGEST_ERROR = 500
+_LONGEST_DELAY = 100 * 365 * 86400
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """Folding it into a record twice gives the same as once, so a write may be repeated or rebased."""
+
+    handler: str
+    entry: Entry | None = None  # None leaves the record alone
+    shown: Snapshot | None = None  # the inputs of the call: the new baseline after a success, else what was tried
+    joins: bool = False  # the handler's own patch counts as shown to it
+    patch: Json = field(default_factory=dict)
+    fns: Sequence[Callable[[Any], object]] = ()
+
+    def applied_to(self, body: Json) -> Json:
+        """The body as the handler wants it. Raises whatever its `fns` do."""
+        wanted = merge(body, self.patch) if self.patch else body
+        if self.fns:
+            wanted = orjson.loads(orjson.dumps(wanted))
+            for fn in self.fns:
+                fn(wanted)
+            wanted = jsonable(wanted, "the body after patch.fns")
+        return wanted
+
+    def fixed_on(self, body: Json) -> Self:
+        """With its `fns` turned into what they do to this body, so that it is plain data."""
+        if not self.fns:
+            return self
+        return replace(self, patch=_overlay(self.patch, merge_diff(body, self.applied_to(body))), fns=())
+
+    def fold(self, record: Record, stored: Inputs) -> Record:
+        """The record with this outcome in it. `stored` is the object with the patch applied."""
+        if self.entry is None:
+            return record
+        if self.shown is None:
+            return record.with_entry(self.handler, self.entry)
+        shown = self.shown
+        if self.joins and self.patch:
+            shown = snapshot(join(shown.value, self.patch, stored.snapshot().value))
+        if self.entry.owed:
+            return record.with_entry(self.handler, replace(self.entry, tried=shown.digest))
+        return record.with_entry(self.handler, replace(self.entry, baseline=shown.digest), shown)
+
+    def to_json(self) -> list[Any]:
+        entry = self.entry and entry_to_json(self.entry)
+        return [self.handler, entry, self.shown and list(self.shown), self.joins, self.patch]
+
+    @classmethod
+    def from_json(cls, data: list[Any]) -> Self:
+        handler, entry, shown, joins, patch = data
+        return cls(handler, None if entry is None else entry_from_json(entry), shown and Snapshot(*shown), joins, patch)
+
+
+def backoff(tries: int, longest: float = 300.0) -> float:
+    """Seconds to wait after so many tries: about 1, 2, 4 and so on, spread so that objects part company."""
+    return min(2.0 ** min(tries - 1, 20), longest) * random.uniform(0.75, 1.0)
+
+
+def describe(error: BaseException) -> str:
+    text = str(error)
+    if text and isinstance(error, TemporaryError | PermanentError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def is_ignored(handler: Handler, error: BaseException) -> bool:
+    return handler.errors is ErrorsMode.IGNORED and not isinstance(error, TemporaryError | PermanentError)
+
+
+def after_failure(
+    handler: Handler, entry: Entry, error: BaseException, message: str, *, now: float, default_backoff: float | None
+) -> Entry:
+    """The entry after one more failed try: with the time of the next, or failed for good."""
+    tries, started = entry.tries + 1, entry.started or now
+    delay: float | None = None
+    if isinstance(error, TemporaryError) or not (
+        isinstance(error, PermanentError) or handler.errors is ErrorsMode.PERMANENT
+    ):
+        choices = (error.delay if isinstance(error, TemporaryError) else None, handler.backoff, default_backoff)
+        delay = next((min(choice, _LONGEST_DELAY) for choice in choices if choice is not None), backoff(tries))
+        if handler.retries is not None and tries >= handler.retries:
+            delay, message = None, f"gave up after {tries} {'try' if tries == 1 else 'tries'}: {message}"
+        elif handler.timeout is not None and now + delay - started >= handler.timeout:
+            delay, message = None, f"gave up, as its timeout of {handler.timeout:g} s allows no further try: {message}"
+    return replace(
+        entry,
+        tries=tries,
+        started=round(started, 3),
+        error=shorten(message),
+        next=None if delay is None else round(now + delay, 3),
+        failed=delay is None,
+        waiting=None,
+        blocker=None,
+    )
+
+
+def shorten(message: str) -> str:
+    """Fit for an annotation: one line, not too long, and nothing that JSON cannot hold."""
+    text = " ".join(message[: 4 * _LONGEST_ERROR].encode(errors="replace").decode().split())
+    return text if len(text) <= _LONGEST_ERROR else text[: _LONGEST_ERROR - 1] + "…"
+
+
+def _overlay(first: Json, second: Json) -> Json:
+    """One merge patch that does what two do in turn."""
+    both = dict(first)
+    for key, value in second.items():
+        nested = isinstance(value, dict) and isinstance(first.get(key), dict)
+        both[key] = _overlay(first[key], value) if nested else value
+    return both

@@ -1,0 +1,88 @@
+"""The record: how far each handler has got with one object."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from oarlock.workers.progress.inputs import Snapshot
+
+
+class State(enum.StrEnum):
+    PROCESSING = "Processing"
+    WAITING = "Waiting"
+    RETRYING = "Retrying"
+    FAILED = "Failed"
+    READY = "Ready"
+
+
+class Cause(enum.StrEnum):
+    """Why a handler runs. Stacked decorators give one handler several."""
+
+    DELETE = "delete"
+    CREATE = "create"
+    UPDATE = "update"
+    RECONCILE = "reconcile"
+    RESUME = "resume"
+    TIMER = "timer"
+    DAEMON = "daemon"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One handler's part of the record. Times are Unix times."""
+
+    baseline: str | None = None  # the digest of the inputs that it last handled; only its own success moves it
+    done: str | None = None  # the cause, for those that come once: create, delete, and a sub-handler's
+    owed: str | None = None  # the cause of a call that failed or was interrupted, and so may have half applied
+
+    tries: int = 0
+    started: float | None = None  # the first of these tries
+    tried: str | None = None  # the digest of what the last one was shown
+    error: str | None = None
+    next: float | None = None  # the end of the back-off
+    failed: bool = False  # for good: it waits for an edit
+
+    waiting: str | None = None  # why it has not started
+    blocker: str | None = None  # the object that it needs, as kind/namespace/name
+
+    subs: Mapping[str, "Entry"] = field(default_factory=dict)  # its sub-handlers, until it succeeds
+    children: tuple[tuple[str, ...], ...] = ()  # what it has applied, if it prunes
+
+    def calm(self) -> "Entry":
+        """Without its failures and waits. What it owes, it still owes."""
+        finished = {id: sub for id, sub in self.subs.items() if sub.done}
+        return Entry(self.baseline, self.done, self.owed, tried=self.tried, subs=finished, children=self.children)
+
+
+BLANK = Entry()
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Two records are equal if they say the same, however often they were written and whichever values survive."""
+
+    uid: str
+    created: bool = False
+    state: State | None = None
+    settled: Mapping[str, str] = field(default_factory=dict)  # "" or a field -> its digest when last nothing was due
+    entries: Mapping[str, Entry] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict, compare=False)  # digest -> inputs, for `old` and `diff`
+    serial: int = field(default=0, compare=False)  # goes up with each write
+
+    def entry(self, handler: str) -> Entry:
+        return self.entries.get(handler, BLANK)
+
+    def with_entry(self, handler: str, entry: Entry, *remember: Snapshot) -> Self:
+        entries = {**self.entries, handler: entry}
+        if entry == BLANK:
+            del entries[handler]
+        return replace(self, entries=entries, values={**self.values, **dict(remember)})
+
+    def retried(self) -> Self:
+        """With every handler that failed due at once, from its first try."""
+        return replace(self, entries={id: entry.calm() if entry.error else entry for id, entry in self.entries.items()})
+
+    def needed_values(self) -> dict[str, Any]:
+        digests = {*self.settled.values(), *(entry.baseline for entry in self.entries.values())}
+        return {digest: value for digest, value in self.values.items() if digest in digests and value is not None}

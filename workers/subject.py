@@ -1,0 +1,212 @@
+"""The object that a pass is about: its latest body, and the record that counts."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import orjson
+
+from oarlock.common.errors import OarlockError
+from oarlock.common.logs import ObjectLogger
+from oarlock.common.queue.claims import Claim
+from oarlock.common.resources import Json
+from oarlock.workers.arguments import object_arguments
+from oarlock.workers.kinds import Kind
+from oarlock.workers.progress import codec
+from oarlock.workers.progress.agenda import Agenda, Change, Situation, Wait
+from oarlock.workers.progress.due import assess
+from oarlock.workers.progress.inputs import UNKNOWN, Inputs
+from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.record import Cause, Record
+from oarlock.workers.runtime import Runtime
+
+
+class ObjectGone(OarlockError):
+    """The API server no longer has an object with this UID."""
+
+
+class Subject:
+    def __init__(self, runtime: Runtime, kind: Kind, claim: Claim, generation: str) -> None:
+        self.runtime = runtime
+        self.kind = kind
+        self.claim = claim
+        self.generation = generation
+        self.notes = Notes.decode(claim.notes)
+        self.memo = runtime.memos.get(claim.lane, claim.key)
+        self.waits: dict[str, Wait | None] = {}
+        self.slow = False  # the pass has run long enough to show as Processing
+        self.fetched = False  # the body came from the API server, not from Redis
+        self.body: Json = orjson.loads(claim.body)
+        self._read: tuple[str, Record] | None = None  # the last annotation that was written or decoded
+
+        self._read_marks()
+        self._take(self.body)
+
+    @cached_property
+    def logger(self) -> ObjectLogger:
+        return ObjectLogger(self.kind.resource, self.body)
+
+    @property
+    def metadata(self) -> Json:
+        metadata: Json = self.body["metadata"]
+        return metadata
+
+    @property
+    def version(self) -> str:
+        return str(self.metadata["resourceVersion"])
+
+    @property
+    def deleting(self) -> bool:
+        return "deletionTimestamp" in self.metadata
+
+    @property
+    def finalizers(self) -> set[str]:
+        """Ours, and those that stand for it."""
+        return {self.kind.names.finalizer, *self.runtime.dialect.former_finalizers}
+
+    @property
+    def finalized(self) -> bool:
+        return not self.finalizers.isdisjoint(self.metadata.get("finalizers") or ())
+
+    @property
+    def has_daemons(self) -> bool:
+        """Whether any still run: here or, if this is a job, in the worker that has its shard."""
+        return "pinned" in self.claim.marks if self.runtime.venue else self.runtime.daemons.running(self.claim.key)
+
+    def fetch(self) -> Json | None:
+        body = self.runtime.api.get(self.kind.resource, self.metadata.get("namespace"), self.metadata["name"])
+        return body if body and body["metadata"]["uid"] == self.metadata["uid"] else None
+
+    def refresh(self) -> None:
+        """Replace the body with a live one."""
+        body = self.fetch()
+        if body is None:
+            raise ObjectGone
+        self.accept(body)
+
+    def accept(self, reply: Json) -> None:
+        """Go on from what the API server has just answered."""
+        reply["metadata"].pop("managedFields", None)
+        self.fetched = True
+        self.notes.unsure = self.notes.stale = False
+        self._take(reply)
+
+    def wrote(self, record: Record, text: str | None = None) -> None:
+        """Note a record as saved: as this annotation, or else in the notes alone."""
+        self.notes.record = record
+        self._read = (text, record) if text else None
+        if text is None:
+            self._take(self.body)
+
+    def inputs_of(self, body: Json) -> Inputs:
+        return Inputs(body, secret=self.kind.resource.secret, ignored=self.runtime.dialect.bookkeeping)
+
+    def arguments(self, inputs: Inputs, change: Change | None) -> dict[str, Any]:
+        return object_arguments(self.runtime, self.kind.resource, inputs.body, change, self.memo, self.logger)
+
+    def assess(self, record: Record | None = None, inputs: Inputs | None = None) -> Agenda:
+        """What is due: as things stand, or given a record and inputs that are about to be written."""
+        record, inputs, now = record or self.record, inputs or self.inputs, time.time()
+        self._note_edit(inputs, now)
+        agenda = assess(
+            Situation(
+                self.kind.recorded,
+                inputs,
+                record,
+                self.notes,
+                now,
+                self.arguments,
+                self.generation,
+                self.finalized,
+                self.runtime.settings.release_after_failure,
+                self.waits,
+                self.slow,
+            )
+        )
+        self.notes.ticks = dict(agenda.ticks)
+        if not (record and record.created):
+            # An object that is being created here needs no resuming.
+            self.notes.resumed.update(dict.fromkeys(self.kind.resumers, self.generation))
+        return agenda
+
+    def _read_marks(self) -> None:
+        if "released" in self.claim.marks:
+            self.notes = Notes(stale=True)
+        notes = self.notes
+        for mark in self.claim.marks:
+            name, _, detail = mark.partition(":")
+            if name == "stale":
+                notes.stale = True
+            elif name == "interrupted":
+                serial, _, handler = detail.partition(":")
+                notes.interrupted = [int(serial), handler]
+            elif name == "poke" and detail not in notes.poked:
+                notes.poked.append(detail)
+            elif name == "retry":
+                notes.retry = notes.record.serial if notes.record else 0
+                notes.hold = None
+
+    def _take(self, body: Json) -> None:
+        self.body = body
+        self.inputs = self.inputs_of(body)
+        self.unreadable: codec.Unreadable | None = None
+        self.stored: Record | None = None  # what the object carries
+        self.record: Record | None = None  # what counts
+        if self.kind.recorded:
+            self.stored = self.notes.record if self.kind.observed else self._decode()
+            self.record = self._amended(self._choose())
+
+    def _decode(self) -> Record | None:
+        annotations: Mapping[str, str] = self.metadata.get("annotations") or {}
+        text = annotations.get(self.kind.names.progress)
+        if text is None:
+            return None
+        if self._read and self._read[0] == text:
+            return self._read[1]
+        try:
+            record = codec.decode(text, self.metadata["uid"])
+        except codec.Unreadable as problem:
+            self.unreadable = problem
+            return None
+        self._read = (text, record) if record else None
+        return record
+
+    def _choose(self) -> Record | None:
+        """The annotation, unless it has been erased, damaged or put back to an older one and Redis has better."""
+        stored, copy = self.stored, self.notes.record
+        if stored and (copy is None or stored.serial >= copy.serial):
+            if copy and copy is not stored:
+                stored = replace(stored, values={**copy.values, **stored.values})
+            self.notes.record = stored
+            return stored
+        if self.unreadable and self.unreadable.future:
+            return None
+        if copy and (stored or self.finalized or not self.deleting):  # or else `oarlock release` has let it go
+            self.unreadable = None
+            return copy
+        if self.unreadable and (self.deleting or "retry" in self.claim.marks):
+            self.unreadable = None
+            return Record(self.metadata["uid"], created=True, settled={"": UNKNOWN})
+        if self.unreadable or self.kind.observed:
+            return None
+        return self.runtime.dialect.inherit(self.kind, self.body, self.fetch)
+
+    def _amended(self, record: Record | None) -> Record | None:
+        """With what only Redis knows. Once that has been written, the serial moves on and it no longer applies."""
+        notes = self.notes
+        if record and notes.retry == record.serial:
+            record = record.retried()
+        if record and notes.interrupted and notes.interrupted[0] == record.serial:
+            entry = record.entry(notes.interrupted[1])
+            record = record.with_entry(notes.interrupted[1], replace(entry, owed=entry.owed or Cause.UPDATE))
+        return record
+
+    def _note_edit(self, inputs: Inputs, now: float) -> None:
+        notes = self.notes
+        if self.kind.idle_timers and (not notes.edited or notes.edited[0] != inputs.snapshot().digest):
+            notes.edited = [inputs.snapshot().digest, now]
+            for timer in self.kind.idle_timers:
+                if notes.ticks.get(timer.id, now) is None:
+                    notes.ticks[timer.id] = now

@@ -1,0 +1,102 @@
+"""Looks after passes that take long: shows them as Processing, reports them, and enforces `time_limit`."""
+
+import logging
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+
+from oarlock.common.errors import OarlockError
+from oarlock.workers.attempt import Attempt
+from oarlock.workers.passes import Pass
+from oarlock.workers.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+_PROCESSING_AFTER = 1.0
+_INTERVAL = 0.2
+
+
+@dataclass(slots=True)
+class _Watch:
+    report_at: float  # the pass's age
+    shown: Attempt | None = None
+    ended: Attempt | None = None
+
+
+class Watchdog:
+    """`on_overrun` gets a pass whose handler has been counted as failed, and must see to the end of this process."""
+
+    def __init__(self, runtime: Runtime, on_overrun: Callable[[Pass], None]) -> None:
+        self._runtime = runtime
+        self._on_overrun = on_overrun
+        self._passes: dict[Pass, _Watch] = {}
+        self._writers = ThreadPoolExecutor(4, "watchdog")
+        self._closed = threading.Event()
+        threading.Thread(target=self._patrol, name="watchdog", daemon=True).start()
+
+    @contextmanager
+    def watching(self, running: Pass) -> Iterator[None]:
+        self._passes[running] = _Watch(self._runtime.options.slow_pass)
+        try:
+            yield
+        finally:
+            del self._passes[running]
+
+    def close(self) -> None:
+        self._closed.set()
+        self._writers.shutdown(wait=False, cancel_futures=True)
+
+    def _patrol(self) -> None:
+        metrics = self._runtime.metrics
+        while not self._closed.wait(_INTERVAL):
+            passes, now = self._passes.copy(), time.monotonic()
+            metrics.active_passes.set(len(passes))
+            metrics.longest_pass.set(max((now - running.started for running in passes), default=0))
+            for running, watch in passes.items():
+                self._check(running, watch, now - running.started)
+
+    def _check(self, running: Pass, watch: _Watch, age: float) -> None:
+        attempt = running.attempt
+        if age >= watch.report_at:
+            watch.report_at *= 2
+            who = f"Handler {attempt.handler.id!r}" if attempt else "Its pass"
+            running.subject.logger.warning("%s is still running after %.0f s, at:\n%s", who, age, _stack(running))
+        if attempt is None:
+            return
+        limit = attempt.handler.time_limit
+        if limit is not None and time.time() - attempt.started >= limit and watch.ended is not attempt:
+            watch.ended = attempt
+            threading.Thread(target=self._end, args=(running, attempt), name="overrun", daemon=True).start()
+        elif age >= _PROCESSING_AFTER and watch.shown is not attempt and not attempt.task.routine:
+            watch.shown = attempt
+            self._writers.submit(_show_processing, running, attempt)
+
+    def _end(self, running: Pass, attempt: Attempt) -> None:
+        if running.overrun(attempt):
+            self._on_overrun(running)
+
+
+def _show_processing(running: Pass, attempt: Attempt) -> None:
+    try:
+        running.show_processing(attempt)
+    except OarlockError as error:  # the handler's own write will meet the same, and deal with it
+        running.subject.logger.debug("The state Processing was not written: %r", error)
+    except Exception:
+        logger.exception("The state Processing was not written.")
+
+
+def _stack(running: Pass) -> str:
+    """Where the handler is: in its thread, or in its coroutine on the loop."""
+    frames = running.subject.runtime.loop.frames_awaited_by(running.thread)
+    if not frames:
+        frame: FrameType | None = sys._current_frames().get(running.thread)
+        frames = [frame for frame, _ in traceback.walk_stack(frame)][::-1] if frame else []
+    ours = [i for i, frame in enumerate(frames) if frame.f_globals.get("__name__") == "oarlock.workers.loop"]
+    shown = frames[ours[-1] + 1 :] if ours else frames
+    return "".join(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in shown).format()).rstrip()
