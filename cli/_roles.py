@@ -1,6 +1,7 @@
 """What each supervised process does. The libraries imported here are loaded once and shared by all of them."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from oarlock.common.kube.credentials import Credentials
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
-from oarlock.common.queue.store import Store
+from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.common.resources import Json
 from oarlock.watcher.service import Watcher
 from oarlock.workers.child import Link
@@ -79,9 +80,12 @@ class WorkerRole(LeasedRole):
         self._options = options
         self._code = code
         self._loaded = loaded
+        self._has_worked = False  # whether an earlier process in this role got through its startup
 
     def reported(self, message: Json) -> None:
-        self._loaded(message["needs"])
+        if "needs" in message:
+            self._loaded(message["needs"])
+        self._has_worked |= "ready" in message
 
     def work(self, link: Link, lease: Lease) -> None:
         options = self._options
@@ -99,11 +103,15 @@ class WorkerRole(LeasedRole):
             credentials=credentials,
             store=store,
             metrics=Metrics(),
+            on_ready=lambda: link.report({"ready": True}),
         )
         try:
             worker.run(stop)
+        except LeaseLost:
+            logger.warning("This process has lost its lease, and ends at once: others may have its objects.")
+            os._exit(1)  # without exit hooks, during which its handlers would run on
         except UsageError as error:
-            if lease.started or not self.has_joined:
+            if not self._has_worked:
                 raise
             # This code has started before, so the cause may pass, and the other workers must not end over it.
             logger.error("%s", error)

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 TICK = 0.1  # seconds between looks at the clock
 _FIRST_BACKOFF = 0.1
 _MAX_BACKOFF = 10.0  # a child that has lived this long starts again from the first
+_ECHO = 0.3  # seconds within which two signals are one: wrappers pass on what their whole group has already got
 _LAST_ERRANDS = 2.0  # seconds that the chore gets after the last child has gone
 
 
@@ -236,8 +237,13 @@ class Supervisor:
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
+        counted_at = -_ECHO
+
         def count(*_: object) -> None:
-            self._signals += 1
+            nonlocal counted_at
+            if time.monotonic() - counted_at > _ECHO:
+                counted_at = time.monotonic()
+                self._signals += 1
 
         with contextlib.ExitStack() as undo:
             self._wakeup = os.pipe()

@@ -1,8 +1,10 @@
 """The commands from start to stop, on a real cluster."""
 
 import json
+import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -154,3 +156,23 @@ def test_dev_reloads_code_and_manifests_and_leaves_the_users_cluster_alone(fleet
     assert len(re.findall("SyntaxError", dev.log)) == 1
     assert not kubeconfig.exists()
     assert (http_relay.requests, http_relay.kubeconfig.read_bytes()) == ([], before)
+
+
+def test_honcho_starts_the_procfile(fleet, crd):
+    procfile = fleet.write((Path(__file__).parents[2] / "Procfile").read_text(), "Procfile")
+    widgets = crd()
+    fleet.write(HANDLERS, re.search(r"\S+\.py", procfile.read_text())[0], widgets=widgets)
+    env = {
+        "OARLOCK_NAME": fleet.name,
+        "OARLOCK_REDIS": fleet.redis_url,
+        "OARLOCK_NAMESPACE": fleet.namespace,
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+    }
+    command = [sys.executable, "-m", "honcho", "start", "-c", "worker=2"]
+    honcho = fleet.spawn(command, label="honcho", env=env)
+    for worker in ("worker.1", "worker.2"):
+        honcho.wait_for_log(rf"{worker} .* Handling ")
+    widgets.create("a")
+    widgets.wait_for_state("a", "Ready")
+    honcho.terminate()
+    fleet.wait_for_calls("clean", 2)

@@ -143,7 +143,9 @@ def test_the_end_of_the_grace_period_kills(supervise, members):
 def test_a_second_signal_kills(supervise, members):
     process, _ = supervise("time.sleep(300)", grace=300)
     process.signal(signal.SIGINT)
+    process.signal(signal.SIGTERM)  # so soon after the first, it is taken for the same one
     process.wait_for_log("Stopping")
+    consistently(lambda: process.running, 0.5)
     assert process.terminate() == 0
     assert members() == set()
 
