@@ -23,6 +23,7 @@ from oarlock.workers.child import Link
 from oarlock.workers.dialect import Dialect
 from oarlock.workers.lease import Lease
 from oarlock.workers.loading import check_files, load
+from oarlock.workers.program import Program
 from oarlock.workers.renewal import LeasedRole, Renewer
 from oarlock.workers.supervisor import Role
 from oarlock.workers.worker import Worker
@@ -95,16 +96,10 @@ class WorkerRole(LeasedRole):
         if stop.is_set():
             return
         link.report({"needs": needs_of(registry, options)})
-        worker = Worker(
-            registry=registry,
-            options=options,
-            lease=lease,
-            dialect=dialect,
-            credentials=credentials,
-            store=store,
-            metrics=Metrics(),
-            on_ready=lambda: link.report({"ready": True}),
+        program = Program(
+            registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=Metrics()
         )
+        worker = Worker(program, store=store, lease=lease, on_ready=lambda: link.report({"ready": True}))
         try:
             worker.run(stop)
         except LeaseLost:

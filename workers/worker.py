@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
 
 import redis
 
@@ -31,15 +30,8 @@ _REDISCOVER_MISSING = 1.0
 
 class Worker:
     def __init__(
-        self,
-        program: Program | None = None,
-        *,
-        store: Store,
-        lease: Lease,
-        on_ready: Callable[[], None] | None = None,
-        **parts: Any,
+        self, program: Program, *, store: Store, lease: Lease, on_ready: Callable[[], None] | None = None
     ) -> None:
-        program = program or Program(**parts)
         options = program.options
         self._program = program
         self._store = store

@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.store import Store
 from oarlock.sandbox.processes import ProcessGroup
 from support.calls import read_calls
 from support.kube import Kind
@@ -123,6 +125,11 @@ class Fleet:
         with contextlib.ExitStack() as stack:
             for process in self.processes:
                 stack.callback(process.close)
+
+    @property
+    def store(self):
+        """The operator's part of the fleet's own Redis."""
+        return Store(self.name, connect(self.redis_url))
 
     def write(self, source, filename="handlers.py", **values):
         literals = {key: repr(_literal(value)) for key, value in values.items()}

@@ -114,6 +114,10 @@ class Kind:
         return f"{self.group}/{self.version}".lstrip("/")
 
     @property
+    def id(self):
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+    @property
     def selector(self):
         return (self.group, self.version, self.plural)
 
