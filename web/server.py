@@ -1,0 +1,166 @@
+"""Serves a WSGI app with gunicorn's threaded worker, inside the calling process.
+
+gunicorn's arbiter is left out. Our supervisor does its job, and the arbiter would fork after the operator's startup,
+which may be what names the port.
+"""
+
+import logging
+import os
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self
+from wsgiref.types import WSGIApplication
+
+from gunicorn.config import Config
+from gunicorn.glogging import Logger
+from gunicorn.workers.gthread import ThreadWorker
+
+from oarlock.common.errors import UsageError
+
+logger = logging.getLogger(__name__)
+
+_SILENCE = 10.0  # seconds for which a client may hold a thread without sending or reading
+_KEEP_ALIVE = 95  # longer than Go's clients keep an idle connection, so that we never close one that is being reused
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, flag: str = "--bind") -> Self:
+        """`HOST:PORT`, `[IPv6]:PORT`, or `PORT` alone for loopback."""
+        host, colon, port = text.rpartition(":")
+        bracketed = host.startswith("[") and host.endswith("]")
+        number = port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16
+        if not number or (colon and not host) or (":" in host and not bracketed):
+            raise UsageError(
+                f"{flag} takes HOST:PORT, as in 127.0.0.1:8080, or 0.0.0.0:8080 for every interface, not {text!r}."
+            )
+        return cls(host[1:-1] if bracketed else host or "127.0.0.1", int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Server:
+    """Listens once it is made, and answers from threads inside its `with` block, or between `start` and `close`.
+
+    `tls` is asked at each new connection. `grace` is how long `close` waits for running requests.
+    """
+
+    def __init__(
+        self,
+        app: WSGIApplication,
+        address: Address,
+        *,
+        tls: Callable[[], ssl.SSLContext] | None = None,
+        threads: int = 8,
+        grace: float = 5.0,
+    ) -> None:
+        config = Config()
+        config.set("threads", threads)
+        config.set("graceful_timeout", max(1, int(grace)))
+        config.set("keepalive", _KEEP_ALIVE)
+        config.set("forwarded_allow_ips", "")
+        if os.access("/dev/shm", os.W_OK):  # it insists on a heartbeat file, and the root may be read-only
+            config.set("worker_tmp_dir", "/dev/shm")
+        if tls:
+            config.set("certfile", os.devnull)  # only turns TLS on
+            config.set("ssl_context", lambda _config, _default: _impatient(tls()))
+        self._listener = _listen(address)
+        self.address = Address(address.host, self._listener.getsockname()[1])
+        self.url = f"{'https' if tls else 'http'}://{self.address}"
+        self._grace = grace
+        self._worker = _Worker(0, 0, [self._listener], SimpleNamespace(wsgi=lambda: app), 0, config, _Log(config))
+        self._thread = threading.Thread(target=self._worker.init_process, name="http", daemon=True)
+
+    @property
+    def running(self) -> bool:
+        return self._thread.is_alive()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._worker.alive = False
+        if self.running:
+            self._thread.join(self._grace + 2)
+        self._listener.close()
+        self._worker.tmp.close()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def serve(app: WSGIApplication, address: Address, stop: threading.Event, **options: Any) -> None:
+    """Answer until `stop` is set. The options are those of `Server`."""
+    with Server(app, address, **options) as server:
+        while not stop.wait(1):
+            if not server.running:
+                raise RuntimeError(f"The server at {server.url} has stopped.")
+
+
+class _Worker(ThreadWorker):  # type: ignore[misc]
+    def init_signals(self) -> None:
+        """They belong to the process."""
+
+    def is_parent_alive(self) -> bool:
+        return True
+
+    def notify(self) -> None:
+        """There is no arbiter to tell."""
+
+
+class _Log(Logger):  # type: ignore[misc]
+    def setup(self, cfg: Config) -> None:
+        self.error_log = logger
+        self._access_log_enabled = False
+
+    def access(self, *_: object) -> None:
+        """Apps log what is worth it."""
+
+    def exception(self, message: str, *arguments: object, **options: Any) -> None:
+        silent_client = isinstance(sys.exception(), TimeoutError) and message.startswith("Socket error")
+        logger.log(logging.DEBUG if silent_client else logging.ERROR, message, *arguments, exc_info=True)
+
+
+class _Impatient(socket.socket):
+    """gunicorn would wait for ever on a client that stops in mid-request."""
+
+    def setblocking(self, flag: bool, /) -> None:
+        self.settimeout(_SILENCE if flag else 0)
+
+
+class _ImpatientTls(_Impatient, ssl.SSLSocket):
+    pass
+
+
+def _impatient(context: ssl.SSLContext) -> ssl.SSLContext:
+    context.sslsocket_class = _ImpatientTls
+    return context
+
+
+class _Listener(socket.socket):
+    def accept(self) -> tuple[socket.socket, Any]:
+        plain, peer = super().accept()
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return _Impatient(fileno=plain.detach()), peer
+
+
+def _listen(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        plain = socket.create_server(address, family=family, backlog=1024, dualstack_ipv6=address.host == "::")
+    except (OSError, ValueError, TypeError) as error:
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        raise UsageError(f"Cannot listen on {address}: {cause}. Choose another address or port.") from None
+    return _Listener(fileno=plain.detach())
