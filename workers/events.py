@@ -1,0 +1,244 @@
+"""Posts Kubernetes Events from a thread of its own. They are best effort: merged, rationed, and dropped if need be."""
+
+import logging
+import os
+import re
+import secrets
+import socket
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound
+from oarlock.common.resources import Json, Resource
+
+logger = logging.getLogger(__name__)
+
+MOST_WAITING = 1000
+MOST_PER_OBJECT = 25  # waiting, and in a burst
+_MOST_REMEMBERED = 4096
+_LONGEST_MESSAGE = 1024
+_LONGEST_REASON = 128
+_PER_SECOND, _BURST = 10.0, 100  # for the process
+_PER_OBJECT_SECOND = 0.1
+_PAUSES = (1.0, 2.0, 4.0)  # between the tries of one Event
+_FORBIDDEN_FOR = 60.0
+_FLUSH = 2.0
+
+_EVENTS = Resource("", "v1", "events")
+_DELAY = re.compile(r"again in [\d.]+ s")  # each retry names another delay, and is still the same news
+
+
+class _Key(NamedTuple):
+    about: tuple[tuple[str, str], ...]
+    type: str
+    reason: str
+    gist: str
+
+
+@dataclass
+class _Series:
+    """The occurrences that share one Event."""
+
+    name: str
+    first: str
+    last: str = ""
+    message: str = ""
+    count: int = 0
+    stored: bool = False
+
+
+class _Ration:
+    """A token bucket."""
+
+    def __init__(self, rate: float, burst: int) -> None:
+        self._step, self._slack = 1 / rate, (burst - 1) / rate
+        self._full_at = 0.0
+
+    @property
+    def ready_at(self) -> float:
+        return self._full_at - self._slack
+
+    def spend(self, now: float) -> None:
+        self._full_at = max(self._full_at, now) + self._step
+
+
+class Events:
+    """What is posted before `start` waits for it."""
+
+    def __init__(self) -> None:
+        self._api: Api | None = None
+        self._component = ""
+        self._said: set[str] = set()
+        self._reset()
+
+    def start(self, api: Api, component: str) -> None:
+        with self._changed:
+            self._api, self._component = api, component
+            self._ensure_thread()
+
+    def post(self, reference: Json, *, type: str, reason: str, message: str) -> None:
+        if reference.get("kind") == "Event" and reference.get("apiVersion") in ("v1", "events.k8s.io/v1"):
+            return  # a handler for Events would feed itself
+        if self._pid != os.getpid():
+            self._reset()
+        about = tuple(sorted((key, _text(value)) for key, value in reference.items() if value))
+        message, now = _cut(_text(message)), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        key = _Key(about, _text(type), _text(reason)[:_LONGEST_REASON], _DELAY.sub("", message))
+        with self._changed:
+            if self._closing:
+                return
+            queue = self._waiting.get(about, {})
+            if key not in queue and self._size >= MOST_WAITING:
+                self._say_once("full", "Some Events are dropped, as they come faster than they may be posted.")
+                return
+            series = queue.get(key) or self._series.pop(key, None) or _Series(_new_name(reference), now)
+            series.count, series.last, series.message = series.count + 1, now, message
+            self._size += key not in queue
+            self._series[key] = queue[key] = series
+            self._waiting[about] = queue
+            if len(queue) > MOST_PER_OBJECT:
+                del queue[next(iter(queue))]  # the latest news is worth the most
+                self._size -= 1
+            _trim(self._series)
+            self._ensure_thread()
+            self._changed.notify()
+
+    def close(self) -> None:
+        """Give those that wait a moment to go out."""
+        if self._pid != os.getpid():
+            return
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        if self._thread:
+            self._thread.join(_FLUSH)
+        self._closed.set()
+
+    def _reset(self) -> None:
+        """Also after a fork, which leaves the thread behind, and may copy the lock while it is held."""
+        self._pid = os.getpid()
+        self._changed = threading.Condition()
+        self._waiting: OrderedDict[object, dict[_Key, _Series]] = OrderedDict()  # by object; they take turns
+        self._size = 0
+        self._series: dict[_Key, _Series] = {}  # least recent first, like the next two
+        self._rations: dict[object, _Ration] = {}
+        self._forbidden: dict[str, float] = {}  # namespace -> until when nothing is sent there
+        self._ration = _Ration(_PER_SECOND, _BURST)
+        self._thread: threading.Thread | None = None
+        self._closing = False
+        self._closed = threading.Event()
+
+    def _ensure_thread(self) -> None:
+        if self._api and self._waiting and not self._thread:
+            self._thread = threading.Thread(target=self._serve, args=(self._api,), name="events", daemon=True)
+            self._thread.start()
+
+    def _serve(self, api: Api) -> None:
+        while not self._closed.is_set() and (taken := self._take()):
+            try:
+                self._deliver(api, *taken)
+            except Exception as error:
+                self._say_once(type(error).__name__, f"An Event cannot be posted: {error}")
+
+    def _take(self) -> tuple[_Key, _Series] | None:
+        """Wait for the next one that the rations allow. None once closed."""
+        with self._changed:
+            while self._waiting or not self._closing:
+                now, soonest = time.monotonic(), None
+                for about, queue in self._waiting.items():
+                    ration = self._rations.get(about) or _Ration(_PER_OBJECT_SECOND, MOST_PER_OBJECT)
+                    at = max(ration.ready_at, self._ration.ready_at)
+                    if at <= now or self._closing:
+                        ration.spend(now)
+                        self._ration.spend(now)
+                        self._rations[about] = self._rations.pop(about, ration)
+                        _trim(self._rations)
+                        key = next(iter(queue))
+                        series = queue.pop(key)
+                        self._size -= 1
+                        self._waiting.move_to_end(about)
+                        if not queue:
+                            del self._waiting[about]
+                        return key, series
+                    soonest = at if soonest is None else min(soonest, at)
+                self._changed.wait(None if soonest is None else soonest - now)
+        return None
+
+    def _deliver(self, api: Api, key: _Key, series: _Series) -> None:
+        namespace = dict(key.about).get("namespace", "default")  # where Kubernetes keeps those of the cluster's objects
+        if self._forbidden.get(namespace, 0) > time.monotonic():
+            return
+        for pause in (*_PAUSES, None):
+            try:
+                self._send(api, namespace, key, series)
+            except NotFound:
+                return  # the namespace is gone
+            except Forbidden as error:
+                if "being terminated" not in error.message:
+                    self._forbidden[namespace] = time.monotonic() + _FORBIDDEN_FOR
+                    _trim(self._forbidden)
+                    cure = "Grant create and patch on events, or set settings.events_level to None"
+                    self._say_once("rights", f"Events cannot be posted in namespace {namespace}. {cure}. ({error})")
+                return
+            except ApiError as error:
+                if not error.transient or pause is None or self._closed.wait(pause):
+                    raise
+            else:
+                return
+
+    def _send(self, api: Api, namespace: str, key: _Key, series: _Series) -> None:
+        with self._changed:
+            sent = replace(series)
+        news = {"count": sent.count, "lastTimestamp": sent.last, "message": sent.message}
+        if series.stored:
+            try:
+                api.patch(_EVENTS, namespace, sent.name, news)
+            except NotFound:
+                series.stored = False  # it has expired
+            else:
+                return
+        event = {
+            "metadata": {"name": sent.name},
+            "involvedObject": dict(key.about),
+            "type": key.type,
+            "reason": key.reason,
+            "firstTimestamp": sent.first,
+            "source": {"component": self._component},
+            "reportingComponent": self._component,
+            "reportingInstance": socket.gethostname(),
+        }
+        try:
+            api.request("POST", _EVENTS.path(namespace), body=event | news)
+        except Conflict:  # an earlier try arrived after all
+            api.patch(_EVENTS, namespace, sent.name, news)
+        series.stored = True
+
+    def _say_once(self, about: str, message: str) -> None:
+        if about not in self._said:
+            self._said.add(about)
+            logger.warning("%s", message)
+
+
+def _new_name(reference: Json) -> str:
+    """Some kinds allow names that an Event may not have."""
+    stem = re.sub("[^a-z0-9]+", "-", str(reference.get("name", "")).lower())[:200].strip("-")
+    return f"{stem or 'event'}.{secrets.token_hex(8)}"
+
+
+def _text(value: object) -> str:
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _cut(message: str) -> str:
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]}…{message[1 - half :]}"
+
+
+def _trim(recent: dict[Any, Any]) -> None:
+    if len(recent) > _MOST_REMEMBERED:
+        del recent[next(iter(recent))]

@@ -1,0 +1,62 @@
+"""What becomes a Kubernetes Event: what handlers post, and objects' log lines, without any Secret's data."""
+
+import logging
+import threading
+from contextlib import suppress
+
+from oarlock._context import CURRENT
+from oarlock._events import set_poster
+from oarlock.common.kube.api import Api
+from oarlock.common.resources import Json
+from oarlock.workers.events import Events
+from oarlock.workers.secrecy import scrub
+
+_OBJECTS = logging.getLogger("oarlock.objects")
+_MOST_READERS = 256
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self._events = Events()
+        self._level: int | None = None
+        self._lock = threading.Lock()
+        self._read: dict[str, dict[str, Json]] = {}  # an object's UID -> the Secrets that its handlers got, by UID
+
+    def start(self, api: Api, operator: str, level: int | None) -> None:
+        self._level = level
+        self._events.start(api, operator)
+        set_poster(self.post)
+        # A handler would keep Python from printing these lines in a program that has not set logging up.
+        _OBJECTS.addFilter(self)
+
+    def close(self) -> None:
+        if self in _OBJECTS.filters:
+            _OBJECTS.removeFilter(self)
+            set_poster(None)
+        self._events.close()
+
+    def withhold(self, reader: Json, secret: Json) -> None:
+        """Keep this Secret's data out of the Events about the object whose handler has got it."""
+        uid = reader["metadata"].get("uid", "")
+        with self._lock:
+            kept = {"data": dict(secret.get("data") or {}), "metadata": {}}
+            self._read[uid] = {**self._read.pop(uid, {}), secret["metadata"]["uid"]: kept}
+            if len(self._read) > _MOST_READERS:
+                del self._read[next(iter(self._read))]
+
+    def post(self, reference: Json, *, type: str, reason: str, message: str) -> None:
+        secrets = list(self._read.get(reference.get("uid", ""), {}).values())
+        if (call := CURRENT.get(None)) and call.body:
+            secrets += self._read.get(call.body["metadata"].get("uid"), {}).values()
+            secrets += [call.body] if call.resource and call.resource.secret else []
+        for secret in secrets:
+            reason, message = scrub(str(reason), secret), scrub(message, secret)
+        self._events.post(reference, type=type, reason=reason, message=message)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        about, level = getattr(record, "object", None), record.levelno
+        if self._level is not None and level >= self._level and isinstance(about, dict) and about.get("uid"):
+            type = "Error" if level >= logging.ERROR else "Warning" if level >= logging.WARNING else "Normal"
+            with suppress(Exception):  # logging itself reports a line that cannot be formatted
+                self.post(about, type=type, reason="Logging", message=record.getMessage())
+        return True
