@@ -15,6 +15,7 @@ from oarlock._patch import Patch
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.jsonable import NotJson, dig, jsonable
 from oarlock.workers.arguments import try_arguments
+from oarlock.workers.observers import OBSERVERS, Ending
 from oarlock.workers.progress.agenda import Task
 from oarlock.workers.progress.matching import matches_change, matches_state
 from oarlock.workers.progress.outcome import Outcome, after_failure, describe, is_ignored, shorten
@@ -59,7 +60,7 @@ class Attempt:
             if not is_ignored(handler, error):
                 return self.fail(error)
             self._report(error, f"Handler {handler.id!r} failed, which it ignores")
-            self._count("ignored")
+            self._count("ignored", error)
             return self._outcome_if_possible(self._succeeded())
         (log.debug if task.routine else log.info)("Handler %r succeeded.", handler.id)
         self._count("succeeded")
@@ -79,7 +80,7 @@ class Attempt:
             self._call_failure_hooks(error)
         else:
             self.subject.runtime.metrics.retries.labels(self.subject.kind.id).inc()
-        self._count("failed" if entry.failed else "retrying")
+        self._count("failed" if entry.failed else "retrying", error)
         return self._outcome_if_possible(entry)
 
     def _call(self, handler: Handler, entry: Entry, arguments: Mapping[str, Any]) -> None:
@@ -187,8 +188,8 @@ class Attempt:
             self._patch = Patch()
             return self._outcome(entry)
 
-    def _count(self, outcome: str) -> None:
-        count(self.subject, self.handler, outcome, self.started)
+    def _count(self, outcome: str, error: BaseException | None = None) -> None:
+        count(self.subject, self.handler, outcome, self.started, self._arguments, self.task.entry.tries, error)
 
     def note_finished(self) -> None:
         """Tell the notes what this call has settled, whatever its outcome."""
@@ -219,10 +220,22 @@ def store_result(patch: Patch, handler: Handler, result: Any) -> None:
         patch.status[handler.id] = {**earlier, **value} if merges else value  # type: ignore[dict-item]
 
 
-def count(subject: Subject, handler: Handler, outcome: str, started: float) -> None:
+def count(
+    subject: Subject,
+    handler: Handler,
+    outcome: str,
+    started: float,
+    arguments: Mapping[str, Any] | None = None,
+    retry: int = 0,
+    error: BaseException | None = None,
+) -> None:
     metrics, kind = subject.runtime.metrics, subject.kind.id
     metrics.handler_calls.labels(kind, handler.id, outcome).inc()
     metrics.handler_seconds.labels(kind, handler.id).observe(time.time() - started)
+    for observe in OBSERVERS:
+        message = None if error is None else _safe(subject, describe(error))
+        shown = arguments or {"body": subject.body}
+        observe(Ending(subject.kind.resource, handler, shown, started, outcome, retry, message))
 
 
 def report(subject: Subject, error: BaseException, headline: str, message: str | None = None) -> None:

@@ -71,6 +71,7 @@ class Program:
         self.settings = self.dialect.read_settings(self.handlers_settings)
         credentials = self._credentials or Credentials.load()
         self.api = Api(credentials, metrics=self.metrics, pool_size=self.options.threads, throttle=throttle)
+        self.services.start(self.api, self.options.name, self.settings)
 
     def clean_up(self) -> None:
         """Each cleanup handler gets one try, unless it asks for more with `retries=` or `timeout=`."""

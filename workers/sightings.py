@@ -47,8 +47,8 @@ def show(subject: Subject, type: str | None) -> Iterator[Outcome]:
             outcome = Outcome(handler.id, patch=jsonable(dict(patch), "patch"), fns=tuple(patch.fns))
         except BaseException as error:
             report(subject, error, f"Handler {handler.id!r} failed, and is not tried again for this event")
-            count(subject, handler, "ignored", started)
+            count(subject, handler, "ignored", started, arguments, error=error)
         else:
-            count(subject, handler, "succeeded", started)
+            count(subject, handler, "succeeded", started, arguments)
             yield outcome
     subject.notes.sighted = [subject.generation, version]

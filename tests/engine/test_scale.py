@@ -1,0 +1,35 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from support import eventually, overlaps
+
+
+def test_a_thousand_objects_are_each_created_once_with_one_write(crd, fleet, http_relay):
+    widgets = crd()
+    fleet.write(
+        """
+        import oarlock
+        from calllog import logged
+
+        @oarlock.on.create(*$widgets)
+        @logged
+        def make(**_):
+            pass
+        """,
+        widgets=widgets,
+    )
+    names = [f"w{number}" for number in range(1000)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: widgets.create(name, spec={}), names))
+    for worker in [fleet.worker(kubeconfig=http_relay.kubeconfig, threads=4) for _ in range(2)]:
+        worker.wait_for_log("Handling")
+    fleet.watcher()
+
+    eventually(lambda: list(widgets.states().values()) == ["Ready"] * 1000, timeout=120)
+    calls = fleet.calls("make", finished=None)
+    assert sorted(call.name for call in calls) == sorted(names)
+    assert len({call.pid for call in calls}) == 2
+    assert not overlaps(calls)
+    touched = [request for request in http_relay.requests if f"/{widgets.plural}/" in request.path]
+    assert sorted((request.method, request.path) for request in touched) == sorted(
+        ("PATCH", widgets.path(name)) for name in names
+    )
