@@ -1,0 +1,64 @@
+"""The supervised processes that run RQ workers."""
+
+import logging
+import os
+import secrets
+import socket
+
+import redis
+
+from oarlock.cli._roles import Code
+from oarlock.common.errors import UsageError
+from oarlock.common.metrics import Metrics
+from oarlock.common.options import Options
+from oarlock.common.queue.connection import connect, wait_until_ready
+from oarlock.workers.child import Link
+from oarlock.workers.jobs.worker import JobWorker
+from oarlock.workers.program import Program
+from oarlock.workers.supervisor import Role
+
+logger = logging.getLogger(__name__)
+
+
+class JobsRole(Role):
+    """One RQ worker for one queue. Beside workers it leaves broken code for them to report."""
+
+    def __init__(self, queue: str, number: int, options: Options, code: Code, *, beside_workers: bool) -> None:
+        super().__init__(f"jobs-{queue}-{number}")
+        self._queue = queue
+        self._options = options
+        self._code = code
+        self._beside_workers = beside_workers
+
+    def main(self, link: Link) -> None:
+        options = self._options
+        try:
+            registry, dialect, credentials = self._code.load()
+        except UsageError as error:
+            if not self._beside_workers:
+                raise
+            logger.error("%s", error)
+            raise SystemExit(1) from None
+
+        def new_program(options: Options) -> Program:
+            metrics = Metrics()
+            return Program(
+                registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=metrics
+            )
+
+        stop = link.catch_stop()
+        wait_until_ready(connect(options.redis), options.redis, stop)
+        if stop.is_set():
+            return
+        name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        try:
+            JobWorker(name, self._queue, options, new_program).serve(stop)
+        except redis.RedisError as error:
+            logger.warning("Redis went away while this RQ worker started: %s", error)
+            raise SystemExit(1) from None
+
+
+def pool(queues: list[str], options: Options, code: Code, *, beside_workers: bool = False) -> list[Role]:
+    """`--processes` for each queue, so that no queue's long jobs hold up another's."""
+    numbers = range(1, options.processes + 1)
+    return [JobsRole(queue, n, options, code, beside_workers=beside_workers) for queue in queues for n in numbers]

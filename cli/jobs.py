@@ -1,0 +1,44 @@
+"""`oarlock jobs`."""
+
+import logging
+from typing import Any
+
+import click
+
+from oarlock.cli import _flags as flags
+from oarlock.cli._jobs import pool
+from oarlock.cli._roles import Code
+from oarlock.common.queue.connection import connect
+from oarlock.kopf.flags import options as kopf_options
+from oarlock.workers.supervisor import Supervisor
+
+logger = logging.getLogger(__name__)
+
+# Accepted, so that jobs and workers can share their arguments and environment.
+_IGNORED = "No effect here: a job takes this from the workers."
+
+
+@click.command("jobs")
+@flags.together(flags.code, flags.name, flags.redis)
+@flags.flag("--queue", "queues", type=flags.QueueName(), multiple=True, required=True, help="Serve this one. Repeats.")
+@flags.flag("--processes", type=click.IntRange(min=1), metavar="N", help="Jobs that run at once, for each queue.")
+@flags.together(flags.lease, flags.grace, flags.slow_pass, flags.max_concurrency, flags.api_qps)
+@flags.flag("-A", "--all-namespaces", is_flag=True, help=_IGNORED)
+@flags.flag("-n", "--namespace", multiple=True, metavar="GLOB", help=_IGNORED)
+@flags.together(flags.logged, kopf_options)
+def command(queues: tuple[str, ...], all_namespaces: bool, namespace: tuple[str, ...], **values: Any) -> None:
+    """Run the handlers in FILES that have a queue=, each call as an RQ job in a process of its own.
+
+    It needs workers with the same code, --redis and --name. The fleet's limits default to theirs.
+    """
+    code = Code.from_flags(values)
+    flags.require_redis(values)
+    options = flags.to_options(values)
+    connect(options.redis)  # checks the URL's form, and opens nothing
+    for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace}.items():
+        if given:
+            logger.warning("%s has no effect on jobs: they handle what the workers give them.", flag)
+    supervisor = Supervisor(options.grace)
+    for role in pool(list(queues), options, code):
+        supervisor.add(role)
+    supervisor.run()

@@ -1,0 +1,113 @@
+"""Tickets in Redis: an RQ job that holds only an object's key, and a stub in that object's hash.
+
+The stub says which job is the object's ticket, so any other job for it is void. It is written only under the
+object's lock, and goes with the hash.
+"""
+
+import dataclasses
+import secrets
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import orjson
+import rq
+from rq.job import Job
+
+from oarlock.common.queue.store import Store
+
+_FIELD = "ticket:"
+_LABEL = "oarlock.ticket"  # stands where RQ expects a function's name, and is never looked up
+_FAILURE_TTL = 60  # for the job of a worker that was killed, once RQ has noticed
+_PLAIN = frozenset(
+    b"data status origin description created_at enqueued_at started_at ended_at last_heartbeat worker_name meta".split()
+)
+
+
+class Serializer:
+    dumps = staticmethod(orjson.dumps)
+    loads = staticmethod(orjson.loads)
+
+
+class Ticket(Job):
+    """Whatever Redis holds, it calls only `redeem`: no function, callback or webhook that a job names."""
+
+    redeem: ClassVar[Callable[["Ticket"], None]]  # set in the job's process
+
+    @property
+    def object_key(self) -> str:
+        return str(self.args[0])
+
+    def restore(self, raw_data: Any) -> None:
+        super().restore({name: value for name, value in raw_data.items() if name in _PLAIN})
+        self.timeout, self.result_ttl, self.failure_ttl = -1, 0, _FAILURE_TTL
+
+    def _execute(self) -> None:
+        Ticket.redeem(self)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stub:
+    """Also tells the job how the workers run, so that it comes to the same conclusions."""
+
+    job: str
+    since: float  # when the object began to wait; a ticket that is issued again keeps it
+    plan: str
+    default_queue: str | None = None
+    max_concurrency: int | None = None
+    api_qps: float | None = None
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        return cls(**{name: value for name, value in orjson.loads(data).items() if name in cls.__dataclass_fields__})
+
+
+def new_job_id() -> str:
+    return f"oarlock-{secrets.token_hex(12)}"
+
+
+class TicketQueue:
+    """One operator's queue. RQ's names are global, so there it is called OPERATOR.QUEUE."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.name = name
+        self.rq = rq.Queue(f"{store.operator}.{name}", connection=store.redis, job_class=Ticket, serializer=Serializer)
+        self._redis = store.redis
+        self._objects = store.keys.object
+        self._field = f"{_FIELD}{name}"
+
+    def stub(self, key: str) -> Stub | None:
+        data = self._redis.hget(f"{self._objects}{key}", self._field)
+        return Stub.decode(data) if data else None
+
+    def keep(self, key: str, stub: Stub) -> None:
+        self._redis.hset(f"{self._objects}{key}", self._field, orjson.dumps(stub))
+
+    def void(self, key: str) -> None:
+        self._redis.hdel(f"{self._objects}{key}", self._field)
+
+    def enqueue(self, key: str, job: str, description: str) -> None:
+        self.rq.enqueue_call(
+            _LABEL, args=(key,), job_id=job, description=description, timeout=-1, result_ttl=0, failure_ttl=_FAILURE_TTL
+        )
+
+    def remove(self, job: str) -> None:
+        """Leave nothing of a job in RQ."""
+        ticket = Ticket(job, connection=self._redis, serializer=Serializer)
+        ticket.origin = self.rq.name
+        with self._redis.pipeline(transaction=False) as pipe:
+            pipe.lrem(self.rq.intermediate_queue_key, 1, job)
+            ticket.delete(pipeline=pipe)
+            pipe.execute()
+
+    def is_live(self, job: str) -> bool:
+        """Whether it is in the queue, or in the hands of a worker that lives."""
+        with self._redis.pipeline(transaction=False) as pipe:
+            pipe.lpos(self.rq.key, job).hmget(Ticket.key_for(job), "status", "worker_name")
+            place, (status, worker) = pipe.execute()
+        if status == b"started" and worker:
+            return bool(self._redis.exists(rq.Worker.redis_worker_namespace_prefix + worker.decode()))
+        return status is not None and place is not None
+
+    def is_served(self) -> bool:
+        workers = rq.Worker.all_keys(queue=self.rq)
+        return bool(workers and self._redis.exists(*workers))

@@ -1,0 +1,253 @@
+"""Handlers with `queue=`, through the real commands."""
+
+import itertools
+import subprocess
+import sys
+
+import psutil
+import pytest
+import rq
+
+from oarlock.common.queue.store import Store
+from oarlock.common.queue.tickets import Stub, TicketQueue
+from support import consistently, eventually
+
+GATED = """
+    import oarlock
+    from calllog import logged, wait_for
+
+    @oarlock.on.create(*$widgets, queue="slow")
+    @logged
+    def make(name, **_):
+        wait_for(name)
+"""
+
+
+def rq_info(fleet, *arguments):
+    command = [sys.executable, "-m", "rq.cli", "info", "--url", fleet.redis_url, "--raw", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_run_serves_the_queues_and_each_job_is_a_whole_process(crd, fleet, name, kube, namespace):
+    widgets = crd()
+    fleet.write(
+        """
+        import asyncio, os
+        import oarlock, rq
+        from calllog import logged, record
+
+        @oarlock.on.startup()
+        async def start(memo, **_):
+            memo.started = (os.getpid(), asyncio.get_running_loop())
+
+        @oarlock.on.cleanup()
+        @logged
+        def clean(**_):
+            pass
+
+        @oarlock.on.create(*$widgets, queue="slow")
+        @logged
+        async def make(memo, body, **_):
+            assert memo.started == (os.getpid(), asyncio.get_running_loop())
+            oarlock.info(body, reason="Made")
+            job = rq.get_current_job()
+            return {"queue": job.origin, "timeout": job.timeout}
+
+        @oarlock.on.update(*$widgets)
+        @oarlock.on.delete(*$widgets)
+        @logged
+        def other(reason, **_):
+            record("queue", queue=rq.get_current_job().origin)
+
+        @oarlock.on.event(*$widgets)
+        @logged
+        def see(**_):
+            assert rq.get_current_job() is None
+        """,
+        widgets=widgets,
+    )
+    run = fleet.run(queue="rest")
+    widgets.create("a", spec={"size": 1})
+    widgets.wait_for_state("a", "Ready")
+    assert widgets.status("a") == {"make": {"queue": f"{name}.slow", "timeout": -1}}
+    events = kube.kind("v1", "Event", namespace)
+    eventually(lambda: "Made" in [event["reason"] for event in events.list()])
+
+    widgets.patch("a", spec={"size": 2})
+    fleet.wait_for_calls("other")
+    widgets.delete("a")
+    widgets.wait_until_gone("a")
+
+    assert [call["queue"] for call in fleet.calls("queue")] == [f"{name}.rest"] * 2
+    jobs = [call.pid for call in fleet.calls("make") + fleet.calls("other")]
+    assert len(jobs) == len(set(jobs)) == 3
+    assert {call.error for call in fleet.calls("see")} == {None}
+    assert run.terminate() == 0
+    assert set(jobs) < {call.pid for call in fleet.calls("clean")}
+
+
+def test_a_queue_that_nobody_serves(crd, fleet, name, client, slow):
+    widgets = crd()
+    fleet.write(GATED, widgets=widgets)
+    fleet.watcher()
+    fleet.worker()
+    stranger = fleet.jobs(name=f"{name}-other", queue="slow")
+    stranger.wait_for_log("Serving the queue slow")
+    for each in "abc":
+        widgets.create(each, spec={"size": 1})
+        widgets.wait_for_state(each, "Waiting")
+    assert "in the queue slow, which no `oarlock jobs` serves" in str(widgets.annotations("a"))
+    tickets = slow.job_ids
+
+    widgets.patch("a", spec={"size": 2})
+    widgets.delete("c")
+    widgets.wait_until_gone("c")
+    eventually(lambda: slow.job_ids == tickets[:2])
+    assert not client.keys(f"*{tickets[2]}*")
+    assert f"queue {name}.slow 2," in rq_info(fleet, "--only-queues")
+
+    slow.empty()
+    eventually(lambda: slow.count == 2)
+    client.delete(slow.key)
+    eventually(lambda: slow.count == 2)
+    tickets = slow.job_ids
+    assert not fleet.calls(finished=None)
+
+    pool = fleet.jobs(queue="slow", processes=2)
+    fleet.wait_for_calls("make", 2, finished=False)
+    assert rq_info(fleet, "--only-workers", slow.name).count(f"busy {name}.slow") == 2
+
+    pool.signal(15)
+    pool.wait_for_log("Stopping")
+    consistently(lambda: pool.running, 0.5)
+    fleet.open("a")
+    fleet.open("b")
+    assert pool.wait() == 0
+    assert widgets.states() == {"a": "Ready", "b": "Ready"}
+    assert {call.name: call.spec["size"] for call in fleet.calls("make")} == {"a": 2, "b": 1}
+    assert not rq.Worker.all_keys(queue=slow)
+    assert not [key for ticket in tickets for key in client.keys(f"*{ticket}*")]
+
+
+def test_a_job_that_loses_its_process_or_its_rq_worker_is_repeated(crd, fleet):
+    widgets = crd()
+    fleet.write(GATED, widgets=widgets)
+    run = fleet.run(lease=3)
+    blows = {
+        "job-killed": lambda job: run.kill(job.pid),
+        "job-frozen": lambda job: run.freeze(job.pid),
+        "worker-killed": lambda job: run.kill(job.ppid()),
+        "worker-frozen": lambda job: run.freeze(job.ppid()),
+    }
+    for name, strike in blows.items():
+        widgets.create(name)
+        job = psutil.Process(fleet.wait_for_calls("make", name=name, finished=False)[0].pid)
+        parent = job.ppid()
+        strike(job)
+        eventually(lambda job=job: is_dead(job))
+        if name == "worker-frozen":
+            run.thaw(parent)
+        fleet.open(name)
+        widgets.wait_for_state(name, "Ready")
+        assert [bool(call.end) for call in fleet.calls("make", name, finished=None)] == [False, True]
+
+
+def is_dead(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_an_object_that_kills_its_jobs_is_slowed(crd, fleet):
+    widgets = crd()
+    fleet.write(GATED.replace("wait_for(name)", "import os; os._exit(3)"), widgets=widgets)
+    fleet.run()
+    widgets.create("a")
+    widgets.wait_for_state("a", "Retrying")
+    assert "its process died" in str(widgets.annotations("a"))
+
+
+def test_a_job_keeps_its_lock_through_a_wipe_of_redis(crd, fleet, redis_server, name):
+    widgets = crd()
+    fleet.redis_url = redis_server.url
+    fleet.write(GATED, widgets=widgets)
+    fleet.run(lease=4, processes=2)
+    widgets.create("a")
+    fleet.wait_for_calls("make", finished=False)
+    redis_server.restart()
+    fleet.wait_for_log("Redis was emptied")
+
+    fleet.open("b")
+    widgets.create("b")
+    widgets.wait_for_state("b", "Ready")  # so a whole lease has passed
+    fleet.open("a")
+    widgets.wait_for_state("a", "Ready")
+    assert len(fleet.calls("make", "a", finished=None)) == 1
+
+
+def test_needs_and_lock(crd, fleet):
+    widgets = crd()
+    fleet.write(
+        """
+        import time
+        import oarlock
+        from calllog import logged
+
+        def needs(name, **_):
+            return [] if name == "base" else [oarlock.Ref($widgets, "base")]
+
+        @oarlock.on.create(*$widgets, queue="slow", lock="zone", needs=needs)
+        @logged
+        def make(**_):
+            time.sleep(0.5)
+        """,
+        widgets=widgets,
+    )
+    fleet.run(processes=2)
+    for name in "abc":
+        widgets.create(name)
+        widgets.wait_for_state(name, "Waiting")
+    widgets.create("base")
+    eventually(lambda: set(widgets.states().values()) == {"Ready"})
+
+    calls = fleet.calls("make")
+    assert (calls[0].name, len(calls)) == ("base", 4)
+    assert all(earlier.end <= later.start for earlier, later in itertools.pairwise(calls))
+    assert "waiting for the lock zone" in fleet.log
+
+
+def test_only_the_operators_own_code_runs(crd, fleet, name, client, slow, tmp_path):
+    """A job that names a function is void, and a pool with older code leaves the object waiting."""
+    widgets = crd()
+    fleet.write(GATED, widgets=widgets)
+    older = fleet.write(GATED.replace("def make", "def made"), "older.py", widgets=widgets)
+    made = tmp_path / "made"
+    job = slow.enqueue("os.mkdir", str(made), on_success=rq.Callback("os.abort"))
+    TicketQueue(Store(name, client), "slow").keep(str(made), Stub(job.id, 0, "no plan"))
+    pool = fleet.jobs(queue="slow", files=[older])
+    eventually(lambda: not client.exists(job.key))
+    assert not made.exists()
+    assert "The job for" not in pool.log
+
+    fleet.watcher()
+    fleet.worker()
+    widgets.create("a")
+    pool.wait_for_log("handlers for .* that this code lacks: make")
+    widgets.wait_for_state("a", "Waiting")
+    assert not fleet.calls(finished=None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["jobs"], "Missing option '--queue'"),
+        (["jobs", "--queue", ""], "cannot be empty"),
+        (["run", "--api-qps", "nan"], "nan is not a number of calls a second"),
+        (["run", "--max-concurrency", "0"], "--max-concurrency"),
+    ],
+)
+def test_bad_flags(fleet, arguments, message):
+    result = fleet.cli(*arguments, fleet.write(""), check=False)
+    assert result.returncode == 2
+    assert message in result.stderr

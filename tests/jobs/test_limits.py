@@ -1,0 +1,129 @@
+"""`time_limit=`, `--max-concurrency` and `--api-qps`."""
+
+import itertools
+
+import psutil
+import pytest
+
+from support import consistently, eventually
+
+HANGS = """
+    import re, subprocess, time
+    import oarlock
+    from calllog import logged, record, wait_for
+
+    @oarlock.on.create(*$widgets, labels={"hangs": "yes"}, queue=$queue, time_limit=1, backoff=0.1)
+    @logged
+    def hang(retry, spec, **_):
+        if retry == 0:
+            record("child", child=subprocess.Popen(["sleep", "600"]).pid)
+            if spec["gil"]:
+                re.match("(a+)+b", "a" * 64)
+            time.sleep(600)
+
+    @oarlock.on.create(*$widgets, labels={"hangs": "no"})
+    @logged
+    def bystander(**_):
+        wait_for("bystander")
+"""
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize("queue", ["slow", None])
+def test_a_hung_handler_is_ended_and_tried_again(crd, fleet, queue):
+    widgets = crd()
+    fleet.write(HANGS, widgets=widgets, queue=queue)
+    fleet.run()
+    for name, gil in {"asleep": False, "holding-the-gil": True}.items():
+        widgets.create(name, spec={"gil": gil}, labels={"hangs": "yes"})
+        widgets.wait_for_state(name, "Ready")
+
+        hung, second = fleet.calls("hang", name, finished=None)
+        assert [(call.retry, bool(call.end)) for call in (hung, second)] == [(0, False), (1, True)]
+        assert not is_running(hung.pid)
+        assert not is_running(fleet.calls("child", name)[0]["child"])
+    assert fleet.log.count("ran longer than its time_limit of 1 s") == 2
+
+
+def test_a_worker_is_replaced_only_once_its_other_handlers_have_finished(crd, fleet):
+    widgets = crd()
+    fleet.write(HANGS, widgets=widgets, queue=None)
+    fleet.run(grace=1)
+    widgets.create("other", labels={"hangs": "no"})
+    (bystander,) = fleet.wait_for_calls("bystander", finished=False)
+    widgets.create("a", spec={"gil": False}, labels={"hangs": "yes"})
+    widgets.wait_for_state("a", "Retrying")
+    consistently(lambda: is_running(bystander.pid) and not fleet.calls("hang"), 2.5)
+
+    fleet.open("bystander")
+    eventually(lambda: widgets.states() == {"other": "Ready", "a": "Ready"})
+    assert len(fleet.calls("bystander", finished=None)) == 1
+    assert not is_running(bystander.pid)
+
+
+def test_max_concurrency_holds_across_supervisors_and_jobs(crd, fleet):
+    widgets = crd()
+    fleet.write(
+        """
+        import time
+        import oarlock
+        from calllog import logged, wait_for
+
+        @oarlock.on.create(*$widgets, id="here", labels={"job": "no"})
+        @oarlock.on.create(*$widgets, id="there", labels={"job": "yes"}, queue="slow")
+        @logged
+        def make(**_):
+            wait_for("go")
+            time.sleep(0.3)
+        """,
+        widgets=widgets,
+    )
+    for run in [fleet.run(max_concurrency=3, threads=2) for _ in range(2)]:
+        run.wait_for_log("Handling")
+    for number in range(12):
+        widgets.create(f"w{number}", labels={"job": "no" if number % 3 else "yes"})
+    fleet.wait_for_calls("make", 3, finished=False)
+    consistently(lambda: len(fleet.calls(finished=None)) == 3, 1.5)
+    fleet.open("go")
+
+    calls = fleet.wait_for_calls("make", 12)
+    steps = sorted([(call.start, 1) for call in calls] + [(call.end, -1) for call in calls])
+    assert max(itertools.accumulate(step for _, step in steps)) == 3
+
+
+def test_api_qps_holds_across_supervisors_and_covers_the_handlers_clients(crd, fleet):
+    widgets = crd()
+    fleet.write(
+        """
+        import kubernetes, oarlock
+        from calllog import logged, record, wait_for
+
+        @oarlock.on.create(*$widgets)
+        @logged
+        def make(namespace, **_):
+            wait_for("go")
+            api = kubernetes.client.CoreV1Api()
+            for _ in range(15):
+                api.read_namespace(namespace)
+                record("answered")
+        """,
+        widgets=widgets,
+    )
+    for _ in range(2):
+        fleet.run(api_qps=10, threads=1)
+    widgets.create("a")
+    widgets.create("b")
+    assert len({call.pid for call in fleet.wait_for_calls("make", 2, finished=False)}) == 2
+    fleet.open("go")
+    fleet.wait_for_calls("make", 2)
+
+    # A limit for each process would let them finish in 1.5 s. A slow machine only adds to the time.
+    assert len(fleet.calls("answered")) == 30
+    opened = (fleet.directory / "gate-go").stat().st_mtime
+    assert fleet.calls("answered")[-1].start - opened >= 2.7

@@ -1,0 +1,227 @@
+"""An RQ worker that forks a job for each ticket, and is to that job what the supervisor is to a worker."""
+
+import logging
+import math
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import redis
+import rq
+from rq import worker_registration
+from rq.exceptions import DequeueTimeout
+from rq.executions import Execution
+from rq.suspension import is_suspended
+from rq.utils import now
+from rq.worker import WorkerStatus
+
+from oarlock.common.errors import UsageError
+from oarlock.common.options import Options
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.leases import Leases
+from oarlock.common.queue.store import Store
+from oarlock.common.queue.tickets import Serializer, Ticket, TicketQueue
+from oarlock.workers.child import Child, Link
+from oarlock.workers.jobs.job import Job
+from oarlock.workers.lease import Lease
+from oarlock.workers.program import Program
+from oarlock.workers.renewal import LeasedRole, Renewer
+from oarlock.workers.supervisor import TICK
+
+logger = logging.getLogger(__name__)
+
+_POLL = 1  # seconds; the longest wait for a ticket, and so between signs of life
+_MAINTENANCE = 60
+
+
+class _Horse(LeasedRole):
+    """RQ's word for the process that runs one job."""
+
+    def __init__(self, renewer: Renewer, main: Callable[[Link, Lease], None]) -> None:
+        super().__init__("job", renewer)
+        self._main = main
+
+    def work(self, link: Link, lease: Lease) -> None:
+        self._main(link, lease)
+
+
+class JobWorker(rq.Worker):
+    """RQ keeps the books. Its own loop and fork are replaced: that quits when Redis is away, and this outlives us."""
+
+    def __init__(self, name: str, queue: str, options: Options, new_program: Callable[[Options], Program]) -> None:
+        self._options = options
+        self._new_program = new_program
+        self._tickets = TicketQueue(Store(options.name, connect(options.redis)), queue)
+        client = connect(options.redis, timeout=min(3.0, options.lease / 3))
+        self._renewer = Renewer(Leases(Store(options.name, client)), options.lease)
+        self._child: Child | None = None
+        self._away = False
+        super().__init__(
+            [self._tickets.rq],
+            name=name,
+            job_class=Ticket,
+            serializer=Serializer,
+            worker_ttl=math.ceil(options.lease) + 2 * _POLL,
+            maintenance_interval=_MAINTENANCE,
+        )
+
+    @property
+    def connection_timeout(self) -> int:
+        return 3 * _POLL
+
+    def serve(self, stop: threading.Event) -> None:
+        """Run one job at a time until `stop` is set. The one that is running then is left to finish."""
+        self.register_birth()
+        self.subscribe()
+        logger.info("Serving the queue %s.", self._tickets.name)
+        try:
+            while not stop.is_set():
+                try:
+                    self._take_one(stop)
+                except redis.RedisError as error:
+                    if not self._away:
+                        logger.warning("Waiting for Redis: %s", error)
+                    self._away = True
+                    stop.wait(TICK)
+                else:
+                    self._away = False
+        finally:
+            with suppress(redis.RedisError):
+                self.register_death()
+
+    def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
+        """Always for about one lease, since workers tell by this whether the queue is served."""
+        super().heartbeat(self.worker_ttl, pipeline)
+
+    def kill_horse(self, sig: signal.Signals = signal.SIGKILL) -> None:
+        """For RQ's commands that stop a job."""
+        if child := self._child:
+            child.kill_group()
+
+    def _take_one(self, stop: threading.Event) -> None:
+        queue = self._tickets.rq
+        if is_suspended(self.connection):
+            self._show(WorkerStatus.SUSPENDED)
+            stop.wait(_POLL)
+            return
+        self._show(WorkerStatus.IDLE)
+        if self.should_run_maintenance_tasks:
+            self.clean_registries()
+        try:
+            found = queue.dequeue_any([queue], _POLL, self.connection, job_class=Ticket, serializer=Serializer)
+        except DequeueTimeout:
+            return
+        if found is None:
+            return
+        job = found[0]
+        with self.connection.pipeline() as pipe:  # now, or the ticket would look lost until the fork is done
+            job.prepare_for_execution(self.name, pipe)
+            pipe.execute()
+        execution = self.prepare_execution(job)
+        try:
+            problem = self._run(job, execution, stop)
+        finally:
+            self.executions.pop(execution.id, None)
+        if problem:
+            logger.warning("The job for %s %s.", job.description, problem)
+            self.handle_job_failure(job, queue, exc_string=problem, execution=execution)
+        # What went wrong is on the object and in the log, and only the workers decide on another try.
+        self._tickets.remove(job.id)
+
+    def _show(self, state: WorkerStatus) -> None:
+        """Say all about this worker each time, since Redis may have been wiped."""
+        with self.connection.pipeline() as pipe:
+            pipe.hset(self.key, mapping=self.serialize())
+            pipe.sadd(rq.Queue.redis_queues_keys, self._tickets.rq.key)
+            worker_registration.register(self, pipe)
+            self.set_state(state, pipe)
+            self.heartbeat(pipeline=pipe)
+            pipe.execute()
+
+    def _run(self, job: rq.job.Job, execution: Execution, stop: threading.Event) -> str | None:
+        """Fork the job and see it to its end. Returns what went wrong, if anything."""
+        horse = _Horse(self._renewer, lambda link, lease: self._perform(job, execution, link, lease))
+        horse.prepare()
+        child = self._child = Child(horse.name, horse.main, ())
+        self._horse_pid, job.started_at = child.pid, now()
+        horse.started(child)
+        over = threading.Event()
+        # In a thread, so that no time-out of Redis delays a kill.
+        beats = threading.Thread(target=self._keep_beating, args=(job, execution, over), name="beats", daemon=True)
+        beats.start()
+        try:
+            return self._monitor(horse, child, stop)
+        finally:
+            child.kill_group()
+            self._child, self._horse_pid = None, 0
+            child.close()
+            horse.ended()
+            over.set()
+            self._renewer.wait()
+            self._renewer.step()  # hands the lease back
+            self._renewer.wait()
+            beats.join()
+
+    def _monitor(self, horse: _Horse, child: Child, stop: threading.Event) -> str | None:
+        reason, told = None, False
+        while True:
+            pid, status = os.waitpid(child.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)
+            child.read()
+            if pid and (os.WIFSTOPPED(status) or os.WIFCONTINUED(status)):
+                child.frozen = os.WIFSTOPPED(status)
+            elif pid:
+                code = os.waitstatus_to_exitcode(status)
+                if reason:
+                    return f"was killed: {reason}"
+                if told and code == -signal.SIGTERM:
+                    return None  # it had not begun
+                return f"died of signal {-code}" if code < 0 else f"exited with code {code}" if code else None
+            if reason is None and (reason := horse.reason_to_kill()):
+                child.kill()
+            if stop.is_set() and not told:
+                told = True
+                child.terminate()
+            if not self._renewer.busy:
+                self._renewer.step()
+            if child.hung_up:
+                time.sleep(TICK / 50)  # it is just exiting
+            else:
+                select.select([child.channel], [], [], TICK)
+
+    def _keep_beating(self, job: rq.job.Job, execution: Execution, over: threading.Event) -> None:
+        while not over.wait(_POLL):
+            with suppress(redis.RedisError):  # the renewer says why
+                self.maintain_heartbeats(job, execution)
+                self._show(WorkerStatus.BUSY)
+
+    def _perform(self, job: rq.job.Job, execution: Execution, link: Link, lease: Lease) -> None:
+        """In the job's own process."""
+        stop = link.catch_stop()
+        self._is_horse = True
+        options = self._options
+        ours = Job(Store(options.name, connect(options.redis)), self._tickets.name, lease, options, self._new_program)
+
+        def redeem(ticket: Ticket) -> None:
+            try:
+                ours.run(ticket.id, ticket.object_key, stop)
+            except (UsageError, redis.RedisError) as error:
+                logger.error("%s", error)
+                raise SystemExit(1) from None
+
+        Ticket.redeem = redeem
+        os.environ.update(RQ_WORKER_ID=self.name, RQ_JOB_ID=job.id)
+        if not self.perform_job(job, self._tickets.rq, execution):
+            raise SystemExit(1)
+
+    def handle_exception(self, job: rq.job.Job, *exc_info: Any) -> None:
+        if not isinstance(exc_info[1], SystemExit):  # that one has been explained
+            logger.error("The job for %s failed.", job.description, exc_info=exc_info[1])
+
+    def handle_job_failure(self, *args: Any, **kwargs: Any) -> None:
+        if not self._is_horse:  # or it would count twice
+            super().handle_job_failure(*args, **kwargs)
