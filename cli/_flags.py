@@ -38,18 +38,36 @@ def together(*decorators: Decorator) -> Decorator:
 
 class Seconds(click.FloatRange):
     name = "seconds"
+    unit = "seconds"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         seconds = super().convert(value, param, ctx)
         if not math.isfinite(seconds):
-            self.fail(f"{value} is not a number of seconds.", param, ctx)
+            self.fail(f"{value} is not a number of {self.unit}.", param, ctx)
         return seconds
+
+
+class Rate(Seconds):
+    name = "rate"
+    unit = "calls a second"
+
+
+class QueueName(click.ParamType):
+    name = "name"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value or self.fail("A queue's name cannot be empty.", param, ctx)
 
 
 name = flag("--name", metavar="NAME", help="The operator's lasting identity, in queues, annotations and finalizers.")
 redis = flag("--redis", metavar="URL", help="The fleet's Redis, as in redis://:password@host:6379/0.")
 lease = flag("--lease", type=Seconds(min=1), help="How soon a silent process's work goes to another.")
 grace = flag("--grace", type=Seconds(min=0), help="How long running work may go on after SIGTERM.")
+slow_pass = flag("--slow-pass", type=Seconds(min=0, min_open=True), help="When a slow pass is logged with its stack.")
+max_concurrency = flag(
+    "--max-concurrency", type=click.IntRange(min=1), metavar="N", help="Objects that the whole fleet handles at once."
+)
+api_qps = flag("--api-qps", type=Rate(min=0.1), help="API calls a second for the whole fleet.")
 code = together(
     click.argument("files", nargs=-1, type=click.Path()),
     flag("-m", "--module", "modules", multiple=True, metavar="MODULE", help="Import handlers from a module. Repeats."),
@@ -69,7 +87,10 @@ workers = together(
     ),
     lease,
     grace,
-    flag("--slow-pass", type=Seconds(min=0, min_open=True), help="When a slow pass is logged with its stack."),
+    slow_pass,
+    flag("--queue", type=QueueName(), help="Run the handlers that name no queue as RQ jobs in this one."),
+    max_concurrency,
+    api_qps,
 )
 _logging = together(
     flag(

@@ -2,6 +2,7 @@
 
 import logging
 
+from oarlock.cli._jobs import JobsRole, pool
 from oarlock.cli._roles import Code, WatcherRole, WorkerRole
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 def companions(options: Options, code: Code, needs: Json) -> list[Role]:
     """What `run` and `dev` keep beside the workers, given what one of them found in the code (see `needs_of`)."""
-    return [WatcherRole(options)]
+    return [WatcherRole(options), *pool(needs["queues"], options, code, beside_workers=True)]
 
 
 class Host:
@@ -46,6 +47,12 @@ class Host:
                 private.start()
 
         self.supervisor.run(tend)
+
+    def reload(self) -> None:
+        """Replace each process that has imported the code."""
+        for role in self.supervisor.roles:
+            if isinstance(role, WorkerRole | JobsRole):
+                self.supervisor.restart(role)
 
     def _loaded(self, needs: Json) -> None:
         options = self._options

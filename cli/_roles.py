@@ -15,6 +15,7 @@ from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
+from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.common.resources import Json
@@ -124,7 +125,8 @@ class WatcherRole(Role):
         store = _open_store(self._options, stop)
         if not stop.is_set():
             metrics = Metrics()
-            Watcher(self._options, Api(credentials, metrics=metrics), store, metrics).run(stop)
+            api = Api(credentials, metrics=metrics, throttle=throttle_for(store, self._options.api_qps))
+            Watcher(self._options, api, store, metrics).run(stop)
 
 
 def _open_store(options: Options, stop: threading.Event) -> Store:

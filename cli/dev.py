@@ -55,8 +55,7 @@ def command(apply: tuple[Path, ...], **values: Any) -> None:
             logger.info("Applied %d manifests.", len(manifests))
 
     def reload() -> None:
-        for worker in host.workers:
-            host.supervisor.restart(worker)
+        host.reload()
 
     reloader = Reloader(code, apply, apply_all, reload)
     logger.info("Starting a throwaway cluster.")

@@ -17,6 +17,7 @@ COMMANDS = {
     "dev": "Run an operator on a throwaway cluster, reloading on save.",
     "watcher": "Run only the watcher, which feeds the queue.",
     "worker": "Run only workers, which call the handlers.",
+    "jobs": "Run only RQ workers, for the handlers that have a queue.",
 }
 
 JSON_LOGS = "oarlock.json_logs"  # a key of click's `Context.meta`

@@ -17,7 +17,7 @@ _IGNORED = "No effect here: the workers say what to watch."
 
 
 @click.command("watcher")
-@flags.together(flags.name, flags.redis, flags.lease, flags.grace)
+@flags.together(flags.name, flags.redis, flags.lease, flags.grace, flags.api_qps)
 @flags.flag("-A", "--all-namespaces", is_flag=True, help=_IGNORED)
 @flags.flag("-n", "--namespace", multiple=True, metavar="GLOB", help=_IGNORED)
 @flags.flag("-m", "--module", multiple=True, metavar="MODULE", help=_IGNORED)

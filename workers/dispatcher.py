@@ -75,6 +75,11 @@ class Dispatcher:
         self._abandoned.add(claim.key)
         self.poke()
 
+    @property
+    def busy(self) -> bool:
+        """Whether a pass runs that has not been abandoned."""
+        return not self._held.copy().keys() <= self._abandoned
+
     def fail(self, failure: BaseException) -> None:
         self.failure = self.failure or failure
         self.changed.set()

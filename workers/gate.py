@@ -51,7 +51,7 @@ def enter(subject: Subject, task: Task) -> Wait | None:
 
     if queue != runtime.venue:
         assert queue is not None
-        wait = runtime.tickets.issue(subject.claim.key, queue)
+        wait = runtime.tickets.issue(subject.claim.key, queue, subject.claim.name)
         # The job takes the lock. If an earlier one stood in line for it, the place is kept.
         return wait._replace(topic=lock_topic(lock)) if lock and wait.brief else wait
     if lock and not runtime.claims.lock(subject.claim, lock):

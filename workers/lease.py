@@ -4,6 +4,8 @@ import mmap
 import os
 import time
 
+from oarlock.workers.deadlines import Deadlines
+
 # Each slot has one writer, so no lock is needed that a killed process could take with it.
 _SLOTS = _BY_SUPERVISOR, _BY_WORKER, _BEAT, _KILL_AT, _ENDED = range(5)
 
@@ -16,6 +18,7 @@ class Lease:
         self.replica = replica  # the same for all of one supervisor's workers
         self.replica_started = replica_started  # by the wall clock
         self.seconds = seconds
+        self.deadlines = Deadlines()
         self._supervisor = os.getpid()
         self._shared = memoryview(mmap.mmap(-1, 8 * len(_SLOTS))).cast("d")
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import redis
 
 from oarlock._errors import TemporaryError
+from oarlock._handlers import Handler
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.queue.bodies import slim
 from oarlock.common.queue.claims import Release
@@ -23,6 +24,10 @@ from oarlock.workers.writer import PatchRejected, next_restore, reason_of, retry
 
 class Overran(BaseException):
     """A handler has passed its `time_limit`. Its lock must be kept until its process is dead."""
+
+
+def _too_long(handler: Handler) -> TemporaryError:
+    return TemporaryError(f"it ran longer than its time_limit of {handler.time_limit:g} s", delay=None)
 
 
 class Pass:
@@ -136,6 +141,8 @@ class Pass:
             if not fresh:
                 return subject.assess()
             task = fresh[0]
+        if handler.time_limit and f"overran:{handler.id}" in subject.claim.marks:
+            task = replace(task, error=_too_long(handler))  # its process was killed before it could record that
         try:
             wait = subject.waits[handler.id] = gate.enter(subject, task)
         except gate.CallbackFailed as failure:
@@ -160,11 +167,14 @@ class Pass:
         return agenda
 
     def _out_of_turn(self, attempt: Attempt) -> Outcome:
+        claim, deadlines = self.subject.claim, self.runtime.lease.deadlines
+        deadlines.set(claim.key, claim.token, attempt.handler.id, attempt.handler.time_limit)
         self.attempt = attempt
         self._turn.release()
         try:
             outcome = attempt.run()
         finally:
+            deadlines.clear(claim.key)
             self._turn.acquire()
             self.attempt = None
         if self.overran:
@@ -225,6 +235,8 @@ class Pass:
         if self._hold and state in (None, State.READY):
             state = State.RETRYING if self._hold.failing else State.WAITING
         after = min(delays, default=math.inf)
+        # A pass that only issues a ticket says nothing about whether the object still kills its jobs.
+        ticketed = not self.runtime.venue and any(gate.queue_of(subject, task.handler) for task in agenda.due(now))
         return Release(
             subject.claim,
             subject.version,
@@ -233,7 +245,7 @@ class Pass:
             reason=self._hold.reason if self._hold else reason_of(agenda),
             topics=[wait.topic for wait in subject.waits.values() if wait and wait.topic],
             forget="unlisted" in subject.claim.marks,
-            suspect=bool(self._hold and self._hold.failing),
+            suspect=ticketed or bool(self._hold and self._hold.failing),
             unfinished=agenda.unfinished,
         )
 
@@ -296,6 +308,8 @@ class Pass:
         runtime.daemons.show(subject)
         release.pin = subject.has_daemons
         release.forget &= not release.pin
+        if release.forget:
+            runtime.tickets.withdraw(claim.key)
         if release.forget or ("moving" in claim.marks and not release.pin):
             runtime.memos.drop(claim.lane, claim.key)
         else:
@@ -348,9 +362,9 @@ class Pass:
             if self.attempt is not attempt:
                 return False
             self.overran = True
-            error = TemporaryError(f"it ran longer than its time_limit of {attempt.handler.time_limit:g} s", delay=None)
+            self.runtime.lease.deadlines.clear(self.subject.claim.key)
             try:
-                save(self.subject, attempt.fail(error, keep_patch=False))
+                save(self.subject, attempt.fail(_too_long(attempt.handler), keep_patch=False))
                 self.runtime.claims.excuse(self.subject.claim)
             except (ApiError, redis.RedisError, ObjectGone, LeaseLost) as problem:
                 self.subject.logger.warning("That failure cannot be recorded: %s", describe(problem))

@@ -16,6 +16,7 @@ from oarlock._views import Memo
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
+from oarlock.common.kube.pacing import pace_clients
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.workers.arguments import try_arguments
@@ -70,6 +71,7 @@ class Program:
             self.run_until_done(handler, stop)
         self.settings = self.dialect.read_settings(self.handlers_settings)
         credentials = self._credentials or Credentials.load()
+        pace_clients(credentials.server, throttle)
         self.api = Api(credentials, metrics=self.metrics, pool_size=self.options.threads, throttle=throttle)
         self.services.start(self.api, self.options.name, self.settings)
 

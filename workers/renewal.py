@@ -11,6 +11,7 @@ import redis
 
 from oarlock.common.queue.leases import Leases
 from oarlock.workers.child import Child, Link
+from oarlock.workers.deadlines import Deadline
 from oarlock.workers.lease import Lease
 from oarlock.workers.supervisor import TICK, Role
 
@@ -31,6 +32,7 @@ class Renewer:
         self._held: dict[Lease, Child] = {}
         self._dead: dict[str, float] = {}  # id -> when to give up; the thread's alone while it runs
         self._newly_dead: list[str] = []
+        self._overdue: dict[str, Deadline] = {}  # id -> what it was killed over
         self._due = 0.0
         self._away = False
         self._thread: threading.Thread | None = None
@@ -49,6 +51,9 @@ class Renewer:
         now = time.monotonic()
         if lease.kill_at is not None and now >= lease.kill_at:
             return "it asked to be replaced and has not exited"
+        if overdue := lease.deadlines.overdue(lease.last_beat):
+            self._overdue[lease.id] = overdue
+            return f"the handler {overdue.handler!r} has passed its time_limit, and no other thread gets to run"
         margin = max(self._seconds / 10, 2 * TICK)
         if lease.started and not lease.ended and now >= lease.expires - margin:
             return f"its lease is running out, as {self._unfit(lease) or 'Redis has not renewed it'}"
@@ -57,6 +62,10 @@ class Renewer:
     @property
     def busy(self) -> bool:
         return self._thread is not None and self._thread.is_alive()
+
+    def wait(self) -> None:
+        if self._thread:
+            self._thread.join()
 
     def step(self) -> None:
         now = time.monotonic()
@@ -89,6 +98,8 @@ class Renewer:
                     if lease.id in renewed:
                         lease.extend(asked_at)
             for id in list(self._dead):
+                if overdue := self._overdue.pop(id, None):
+                    self._leases.blame(overdue.key, overdue.token, overdue.handler)
                 self._leases.leave(id)
                 del self._dead[id]
         except redis.RedisError as error:

@@ -93,6 +93,10 @@ class Supervisor:
         """Keep a child in this role from now on, unless there is one of that name."""
         self._slots.setdefault(role.name, _Slot(role))
 
+    @property
+    def roles(self) -> list[Role]:
+        return [slot.role for slot in self._slots.values()]
+
     def restart(self, role: Role) -> None:
         """Let the role's child finish, and start another at once."""
         slot = self._slots[role.name]

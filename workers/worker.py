@@ -63,7 +63,9 @@ class Worker:
             ending.callback(program.indices.close)
             if not stop.is_set():
                 self._work(runtime, router, stop)
-            self._drain()
+            self._drain(stop)
+            if self._overran:
+                self._lease.ask_replacement(program.options.grace)
             program.clean_up()
 
     def _stand_by(self, stop: threading.Event) -> None:
@@ -110,12 +112,14 @@ class Worker:
         except BaseException as error:
             self._dispatcher.fail(error)
 
-    def _drain(self) -> None:
+    def _drain(self, stop: threading.Event) -> None:
         """Let the running passes finish, then hand everything back."""
         if not self._lease.started:
             return
         self._membership.draining = True
         self._dispatcher.poke()
+        while self._overran and self._dispatcher.busy and not stop.is_set():
+            self._glance()  # the others have done nothing wrong, so no grace period hurries them
         deadline = time.monotonic() + self._program.options.grace
         while not self._dispatcher.drained and time.monotonic() < deadline:
             self._glance()
@@ -130,7 +134,6 @@ class Worker:
     def _replace_process(self, overrun: Pass) -> None:
         """A thread cannot be stopped, so the process goes, once its other handlers have finished."""
         overrun.subject.logger.warning("This process is replaced, to end a handler that has passed its time_limit.")
-        self._lease.ask_replacement(self._program.options.grace)
         self._overran = True
         self._dispatcher.abandon(overrun.subject.claim)
 

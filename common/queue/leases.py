@@ -14,6 +14,11 @@ class Leases:
         renewed = self._store.run("renew", {"workers": list(workers), "lease": round(seconds * 1000)})
         return {worker.decode() for worker in renewed}
 
+    def blame(self, key: str, token: str, handler: str) -> None:
+        """Before `leave`: the worker was killed over this handler's `time_limit`. That is a failed try, not a crash."""
+        if self._store.run("hold", {"key": key, "token": token, "excuse": True}):
+            self._store.wake([key], mark=f"overran:{handler}")
+
     def leave(self, worker: str) -> None:
         """Take back the locks and shards of a worker that will run nothing more."""
         self._store.run("renew", {"workers": [], "leaving": worker})

@@ -18,6 +18,7 @@
 --   checked         the epoch of the last release
 --   changed         when the oldest change that is not yet handled came
 --   named, topics   the named lock that it holds; what it waits for
+--   ticket:<queue>  which RQ job is its ticket: see tickets.py
 --   notes, state    what one pass leaves for the next; the state that it ended in
 
 local call = redis.call
