@@ -1,0 +1,144 @@
+"""`apply` and `prune=`.
+
+Each write to a child leaves a receipt in its parent's notes: the child's `uid` and `version`, and salted digests of
+what was `sent` and what was `stored`. While both digests still hold, applying again would change nothing.
+"""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import orjson
+
+from oarlock._children import append_owner_reference
+from oarlock._context import Call
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.discovery import Discovery
+from oarlock.common.kube.errors import Conflict, NotFound
+from oarlock.common.kube.namespaces import matches
+from oarlock.common.resources import Json, Resource
+from oarlock.workers.progress.inputs import Inputs
+from oarlock.workers.watched import Reader, place, receipt_key
+
+_MOST_RECEIPTS = 4096
+_PRUNED_FOR = 600.0  # far longer than a watch that counts as alive can lag
+_SERVERS_OWN = ("resourceVersion", "uid", "generation", "creationTimestamp", "managedFields", "selfLink")
+
+
+class Applier:
+    def __init__(self, api: Api, discovery: Discovery, reader: Reader, manager: str) -> None:
+        self._api = api
+        self._discovery = discovery
+        self._reader = reader
+        self._manager = manager
+
+    def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool) -> Json:
+        resource, manifest = self._completed(call, manifest, adopt)
+        namespace, name = manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
+        key = receipt_key(resource, namespace, name)
+        # Only a child whose changes wake this handler may be judged by a state that lags.
+        owned = adopt and matches(self._reader.namespaces, namespace)
+        owned = owned and any(selector.matches(resource) for selector in call.handler.owns)
+
+        body = self._reader.get(call, resource, namespace, name) if owned else None
+        before = call.receipts.get(key, {})
+        if body and call.body:
+            _refuse_theft(body, call.body)
+        if body is None or not _digests(manifest, body).items() <= before.items():
+            params = {"fieldManager": self._manager, "force": str(bool(force)).lower(), "fieldValidation": "Strict"}
+            path, type = resource.path(namespace, name), "application/apply-patch+yaml"
+            body = self._api.request("PATCH", path, params=params, body=manifest, content_type=type)
+            metadata = self._reader.received(resource, body)["metadata"]
+            receipt = {"uid": metadata["uid"], "version": metadata["resourceVersion"], **_digests(manifest, body)}
+            if owned and (before.get("uid") != metadata["uid"] or "awaited" in before):
+                receipt["awaited"] = [resource.id, call.handler.id, time.time()]
+            _keep(call.receipts, key, receipt)
+        if adopt:
+            call.applied.append([resource.api_version, resource.plural, namespace or "", name, body["metadata"]["uid"]])
+        return body
+
+    def prune(
+        self, earlier: Sequence[Sequence[str]], applied: Sequence[Sequence[str]], owner: Json, receipts: dict[str, Json]
+    ) -> None:
+        """Delete the earlier children that were not applied now, if they are the same objects and still the owner's."""
+        kept, now = {child[-1] for child in applied}, time.time()
+        for key in [key for key, receipt in receipts.items() if receipt.get("pruned", now) < now - _PRUNED_FOR]:
+            del receipts[key]
+        for api_version, plural, namespace, name, uid in earlier:
+            if uid in kept:
+                continue
+            group, _, version = api_version.rpartition("/")
+            resource = Resource(group, version, plural)
+            body = self._api.get(resource, namespace, name)
+            if body and not (body["metadata"]["uid"] == uid and owner["metadata"]["uid"] in _owners(body)):
+                continue
+            if body:
+                options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+                with suppress(NotFound, Conflict):
+                    self._api.request("DELETE", resource.path(namespace, name), body=options)
+            _keep(receipts, receipt_key(resource, namespace, name), {"uid": uid, "pruned": now})
+
+    def _completed(self, call: Call, manifest: Json, adopt: bool) -> tuple[Resource, Json]:
+        api_version, kind, given = manifest.get("apiVersion"), manifest.get("kind"), manifest.get("metadata")
+        if not (api_version and kind and isinstance(api_version, str) and isinstance(kind, str)):
+            raise UsageError("apply() needs a manifest with apiVersion and kind (in a client model, api_version).")
+        if not (isinstance(given, dict) and given.get("name") and isinstance(given["name"], str)):
+            raise UsageError(f"apply() needs the {kind}'s metadata.name, to find the same object each time.")
+        resource = self._discovery.for_manifest(api_version, kind)
+        what = f"{kind} {given['name']!r}"
+        metadata = {key: value for key, value in given.items() if key not in (*_SERVERS_OWN, "namespace")}
+        if namespace := place(call, resource, given.get("namespace") or None):
+            metadata["namespace"] = namespace
+        elif resource.namespaced:
+            raise UsageError(f"There is no namespace to put {what} in. Give its metadata.namespace.")
+        manifest = {**manifest, "metadata": metadata}
+        if adopt:
+            append_owner_reference(manifest, _checked_owner(call, what, namespace))
+        return resource, manifest
+
+
+def _checked_owner(call: Call, what: str, namespace: str | None) -> Json:
+    if call.body is None or not call.body["metadata"].get("uid"):
+        raise UsageError(f"A {call.handler.trigger} handler has no object that could own {what}. Pass adopt=False.")
+    home = call.body["metadata"].get("namespace")
+    if home and home != namespace:
+        where = f"in namespace {namespace}" if namespace else "cluster-scoped"
+        raise UsageError(
+            f"{what} is {where}, and Kubernetes lets an object in {home} own only objects in {home}."
+            " Pass adopt=False, and remove it in a delete handler."
+        )
+    return call.body
+
+
+def _refuse_theft(child: Json, owner: Json) -> None:
+    """All objects apply as one field manager, so two that want the same child would take it from each other for ever."""
+    for other in _owners(child).values():
+        if other.get("controller") and (other["kind"], other["name"]) != (owner["kind"], owner["metadata"]["name"]):
+            raise UsageError(
+                f"{child['kind']} {child['metadata']['name']!r} belongs to {other['kind']} {other['name']!r}."
+                " Give each object's children names of their own, or pass adopt=False for one that they share."
+            )
+
+
+def _owners(body: Json) -> dict[str, Json]:
+    return {owner["uid"]: owner for owner in body["metadata"].get("ownerReferences") or ()}
+
+
+def _digests(manifest: Json, body: Json) -> Json:
+    metadata = body["metadata"]
+    stored = [Inputs(body).value(), metadata.get("ownerReferences"), metadata.get("finalizers")]
+    stored.append(body.get("status") if "status" in manifest else None)
+    salt = metadata["uid"].encode()
+    return {
+        name: hashlib.blake2b(salt + orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=12).hexdigest()
+        for name, value in (("sent", manifest), ("stored", stored))
+    }
+
+
+def _keep(receipts: dict[str, Json], key: str, receipt: Json) -> None:
+    receipts.pop(key, None)
+    receipts[key] = receipt
+    if len(receipts) > _MOST_RECEIPTS:
+        del receipts[next(iter(receipts))]
