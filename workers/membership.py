@@ -8,16 +8,18 @@ from oarlock.common.plan import SINGLE_SHARD, Plan
 from oarlock.common.queue.claims import Claim, Claims
 from oarlock.common.queue.roster import Member, Roster
 from oarlock.common.queue.store import LeaseLost, Store
+from oarlock.workers.daemons import Daemons
 from oarlock.workers.lease import Lease
 
 logger = logging.getLogger(__name__)
 
 
 class Membership:
-    """Other threads may set `plan` and `draining`, and read. Only the dispatcher's thread calls the methods."""
+    """Other threads may set `plan`, `daemons` and `draining`, and read. Only the dispatcher calls the methods."""
 
     def __init__(self, store: Store, claims: Claims, lease: Lease, *, threads: int, single: bool) -> None:
         self.plan: Plan | None = None  # none until the startup handlers have run
+        self.daemons: Daemons | None = None  # likewise
         self.draining = False
         self.roster = Roster()
         self.owned: frozenset[str] = frozenset()
@@ -27,10 +29,10 @@ class Membership:
         self._lease = lease
         self._threads = threads
         self._single = single
-        self._wanted: frozenset[str] = frozenset()
         self._since = time.time()
         self._stated: Member | None = None
-        self._followed: int | None = None  # the version of the roster that `_wanted` rests on
+        self._pinned_in = ""  # the last epoch that was told where our daemons run
+        self._followed: int | None = None  # the version of the roster that `serving` rests on
 
     def doubt(self) -> None:
         """A call to Redis has failed, so it may not know what we hold."""
@@ -50,6 +52,7 @@ class Membership:
         self._lease.extend(asked_at)
         if epoch and epoch != self._claims.epoch:
             logger.warning("Redis was emptied or replaced. Claims wait for one lease, while everything is listed anew.")
+        self._restore_pins()
         self._stated = member
         self._followed = None
 
@@ -60,14 +63,17 @@ class Membership:
         roster = self._store.roster()
         version = roster.version
         if self.draining:
-            self._wanted = frozenset()
+            wanted: set[str] = set()
         else:
-            self._wanted = frozenset({SINGLE_SHARD} if self._single else roster.share(self._claims.worker))
-        if free := self._wanted - roster.shards.keys():
-            self.owned |= self._claims.trade_shards(take=free)
+            wanted = {SINGLE_SHARD} if self._single else roster.share(self._claims.worker)
+        # A hand-over is never called off. Its memos may be gone, and only a new tenure has the objects resumed.
+        self.serving &= wanted
+        if free := wanted - roster.shards.keys():
+            taken = self._claims.trade_shards(take=free)
+            self.owned |= taken
+            self.serving |= taken
             roster = self._store.roster()
         self.roster, self._followed = roster, version
-        self.serving = self.owned & self._wanted
         return True
 
     def hand_over(self, vacate: Callable[[str], bool]) -> None:
@@ -78,4 +84,14 @@ class Membership:
 
     @property
     def handing_over(self) -> bool:
-        return self.owned != self.serving
+        """A shard with an abandoned daemon does not count: it goes with this process."""
+        return bool(self.owned - self.serving - (self.daemons.stuck if self.daemons else frozenset()))
+
+    def _restore_pins(self) -> None:
+        epoch = self._claims.epoch
+        if self._pinned_in != epoch and self.daemons and (pins := self.daemons.pins()):
+            rows = [{"key": p.key, "name": p.name, "lane": p.lane, "version": p.version} for p in pins]
+            self._store.run(
+                "pin", {"worker": self._claims.worker, "epoch": epoch, "pins": rows}, [p.body for p in pins]
+            )
+        self._pinned_in = epoch

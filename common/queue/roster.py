@@ -46,7 +46,8 @@ class Roster:
         """Changes when a lane's objects are to be resumed: when its shard moves, or its workers have all changed."""
         if lane == ANY_LANE:
             return self.generations.get(plan, "")
-        return self.tenures.get(lane) or self.shards.get(lane, "")
+        # With the lane, since shards that were taken together have one tenure, and objects move between them.
+        return f"{lane}@{self.tenures.get(lane) or self.shards.get(lane, '')}"
 
     def servers(self, kind: str, namespace: str | None = None) -> list[str]:
         """The plans that handle a kind while old and new code run together, oldest first.
@@ -70,15 +71,16 @@ class Roster:
         workers = sorted(id for id, member in self.members.items() if member.role == "worker" and member.plan in plans)
         if worker not in workers:
             return set()
-        # Rendezvous hashing, with a cap so that no worker gets much more than another.
-        cap = -(-SHARDS // len(workers))
+        # Rendezvous hashing, with a cap so that no worker gets two more than another.
+        least, spare = divmod(SHARDS, len(workers))
         load = dict.fromkeys(workers, 0)
         owners: dict[str, str] = {}
         bids = [(_weight(id, shard), id, str(shard)) for id in workers for shard in range(SHARDS)]
         for _, id, shard in sorted(bids):
-            if shard not in owners and load[id] < cap:
+            if shard not in owners and load[id] < least + bool(spare):
                 owners[shard] = id
                 load[id] += 1
+                spare -= load[id] > least
         return {shard for shard, owner in owners.items() if owner == worker}
 
     def stamps(self) -> dict[str, str]:

@@ -1,0 +1,255 @@
+"""One daemon of one object: its tries, and the stages of its stopping."""
+
+import asyncio
+import contextvars
+import inspect
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from oarlock._context import CURRENT, Call
+from oarlock._handlers import Handler
+from oarlock._patch import Patch
+from oarlock._stopping import DaemonStoppingReason as Why
+from oarlock.common.jsonable import NotJson, jsonable
+from oarlock.common.resources import Json
+from oarlock.workers.arguments import copied, try_arguments
+from oarlock.workers.failures import log_failure, safe_message
+from oarlock.workers.progress.outcome import Outcome, after_failure, is_ignored
+from oarlock.workers.progress.record import BLANK, Cause
+from oarlock.workers.stopped import AsyncStopped, Signal, SyncStopped
+
+if TYPE_CHECKING:
+    from oarlock.workers.subject import Subject
+
+LEAVING = Why.OPERATOR_PAUSING | Why.OPERATOR_EXITING
+"""Another process is waiting for the object."""
+
+_RECOVERED_AFTER = 3.0  # a try that lasts so long takes the last failure off the record
+_LEAVING_BACKOFF = 5.0
+_POLLING = 60.0
+
+
+class Daemon:
+    """`tell` is called from any thread: with what is to be written, and with nothing when its state has changed."""
+
+    def __init__(self, subject: "Subject", handler: Handler, tell: Callable[..., None]) -> None:
+        self.handler = handler
+        self.ended = False
+        self.finished = False  # it ended of its own accord
+        self.resting = False  # its last try has failed, and that has been told
+        entry = subject.record.entry(handler.id) if subject.record else BLANK
+        self.entry = entry if entry.error and not entry.failed else BLANK  # a back-off goes on in the next process
+        self._troubled = entry != BLANK  # the record shows a failure
+        self._runtime = subject.runtime
+        self._resource = subject.kind.resource
+        self._logger = subject.logger
+        self._tell = tell
+        self._body = subject.body
+        self._arguments = subject.arguments(subject.inputs, None)
+        self._signal = Signal(self._runtime.loop.loop)
+        self._async = _is_async(handler.fn)
+        self._task: asyncio.Task[None] | None = None
+        self._call: Call | None = None
+        self._lock = threading.Lock()  # keeps a recovery from overtaking a failure
+        self._recovered_at = math.inf  # this and the next are by the monotonic clock
+        self._stopped_at = self._reminded_at = math.inf
+
+    @property
+    def reason(self) -> Why:
+        return self._signal.reason
+
+    @property
+    def needs_minding(self) -> bool:
+        if self.ended or Why.DAEMON_ABANDONED in self.reason:
+            return False
+        return bool(self.reason) or self._troubled
+
+    def start(self) -> None:
+        self._logger.info("Daemon %r starts.", self.handler.id)
+        if self._async:
+            self._runtime.loop.loop.call_soon_threadsafe(self._create_task, context=contextvars.Context())
+        else:
+            threading.Thread(target=self._live, name=f"daemon {self.handler.id}", daemon=True).start()
+
+    def show(self, body: Json) -> None:
+        self._body = body
+        self._arguments["body"].replace(copied(body))
+        if call := self._call:
+            call.body = body
+
+    def stop(self, reason: Why) -> None:
+        if not self.reason:
+            self._stopped_at = self._reminded_at = time.monotonic()
+        self._signal.set(reason | Why.DAEMON_SIGNALLED)
+
+    def mind(self, now: float) -> None:
+        """Take the steps whose time has come."""
+        with self._lock:
+            if now >= self._recovered_at and not self.reason:
+                self._recovered_at = math.inf
+                self._clear_trouble()
+        if self.ended or not self.reason or Why.DAEMON_ABANDONED in self.reason:
+            return
+        id, waited = self.handler.id, now - self._stopped_at
+        backoff, timeout = self._patience()
+        if timeout is not None and waited >= backoff and Why.DAEMON_CANCELLED not in self.reason:
+            self._signal.set(Why.DAEMON_CANCELLED)
+            if self._async:
+                with suppress(RuntimeError):  # the loop has closed
+                    self._runtime.loop.loop.call_soon_threadsafe(self._cancel_task)
+        elif timeout is not None and waited >= backoff + timeout:
+            self._logger.warning("Daemon %r is abandoned: it still runs %.1f s after it was told to stop.", id, waited)
+            self._signal.set(Why.DAEMON_ABANDONED)
+            self._tell()
+        elif now - self._reminded_at >= (self.handler.cancellation_polling or _POLLING):
+            self._reminded_at = now
+            self._logger.warning(
+                "Daemon %r still runs %.0f s after it was told to stop. Have it check `stopped`%s.",
+                *(id, waited, ", or give it a cancellation_timeout" if timeout is None else ""),
+            )
+
+    def _patience(self) -> tuple[float, float | None]:
+        """Seconds until it is cancelled, and from then until it is abandoned. None: neither happens."""
+        backoff, timeout = self.handler.cancellation_backoff, self.handler.cancellation_timeout
+        if timeout is None and self.reason & LEAVING:
+            grace = self._runtime.options.grace
+            backoff = min(_LEAVING_BACKOFF, grace / 4) if backoff is None else backoff
+            return backoff, grace / 2
+        return backoff or 0.0, timeout
+
+    def _live(self) -> None:
+        stopped = SyncStopped(self._signal)
+        try:
+            pause = self._first_pause()
+            while pause is not None and not stopped.wait(pause):
+                try:
+                    with self._trying(stopped) as call:
+                        result = self._runtime.loop.call(self.handler.fn, call.arguments)
+                    return self._succeeded(result)
+                except BaseException as error:
+                    pause = self._failed(error)
+        finally:
+            self._end()
+
+    async def _live_async(self) -> None:
+        stopped = AsyncStopped(self._signal)
+        pause = self._first_pause()
+        while pause is not None and not await stopped.wait(pause):
+            try:
+                with self._trying(stopped) as call:
+                    result = self.handler.fn(**call.arguments)
+                    result = await result if inspect.isawaitable(result) else result
+                return self._succeeded(result)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                if isinstance(error, asyncio.CancelledError) and self._task and self._task.cancelling():
+                    return self._send_patch_if_possible()
+                pause = self._failed(error)
+
+    def _create_task(self) -> None:
+        self._task = asyncio.create_task(self._live_async(), name=f"daemon {self.handler.id}")
+        self._task.add_done_callback(lambda _: self._end())
+
+    def _cancel_task(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def _end(self) -> None:
+        self.finished = not self.reason
+        self._signal.set(Why.DONE)
+        self._logger.info("Daemon %r has %s.", self.handler.id, "ended" if self.finished else "stopped")
+        self.ended = True
+        self._tell()
+
+    def _first_pause(self) -> float | None:
+        delay = self.handler.initial_delay
+        try:
+            seconds = float(delay(**self._arguments) if callable(delay) else delay or 0)
+        except Exception as error:
+            return self._failed(error)
+        self.resting = self.entry.next is not None
+        return max(seconds, (self.entry.next or 0) - time.time())
+
+    @contextmanager
+    def _trying(self, stopped: SyncStopped | AsyncStopped) -> Iterator[Call]:
+        now = time.time()
+        self.entry = replace(self.entry, started=self.entry.started or now)
+        self.resting = False
+        self._recovered_at = time.monotonic() + _RECOVERED_AFTER if self._troubled else math.inf
+        arguments = {**self._arguments, **try_arguments(self.handler, self.entry, now), "stopped": stopped}
+        self._call = Call(self.handler, arguments, self._runtime.services, self._resource, self._body)
+        token = CURRENT.set(self._call)
+        try:
+            yield self._call
+        finally:
+            with suppress(ValueError):  # an abandoned task is closed from another context
+                CURRENT.reset(token)
+            with self._lock:
+                self._recovered_at = math.inf
+
+    def _succeeded(self, result: Any) -> None:
+        if result is not None:
+            status = self._arguments["patch"].status
+            value, earlier = jsonable(result, "the result"), status.get(self.handler.id)
+            merges = isinstance(value, dict) and isinstance(earlier, Mapping)
+            status[self.handler.id] = {**earlier, **value} if merges else value
+        self._send_patch()
+        self._clear_trouble()
+        self._count("succeeded")
+
+    def _failed(self, error: BaseException) -> float | None:
+        """Returns the seconds until the next try, if there is one."""
+        handler, now = self.handler, time.time()
+        message = safe_message(self._resource, self._body, error)
+        self._send_patch_if_possible()
+        pause = None
+        if is_ignored(handler, error):
+            what, counted = "failed, which it ignores", "ignored"
+            self._clear_trouble()
+        elif self.reason:
+            what, counted = "failed while it was stopping", "ignored"
+        else:
+            entry, backoff = replace(self.entry, owed=Cause.DAEMON), self._runtime.settings.backoff
+            self.entry = entry = after_failure(handler, entry, error, message, now=now, default_backoff=backoff)
+            self._troubled = True
+            self._tell(Outcome(handler.id, entry))
+            self.resting = True
+            what, counted, message = "failed for good", "failed", entry.error or message
+            if entry.next is not None:
+                pause = max(entry.next - now, 0.0)
+                what, counted = f"failed, and is tried again in {pause:.1f} s", "retrying"
+                self._runtime.metrics.retries.labels(self._resource.id).inc()
+        log_failure(self._logger, self._resource, error, f"Daemon {handler.id!r} {what}: {message}")
+        self._count(counted)
+        return pause
+
+    def _send_patch(self) -> None:
+        """Apart from the entry, so that a patch which the API server rejects does not take that with it."""
+        patch, self._arguments["patch"] = self._arguments["patch"], Patch(body=self._arguments["body"])
+        if patch:
+            self._tell(Outcome(self.handler.id, patch=jsonable(dict(patch), "patch"), fns=tuple(patch.fns)))
+
+    def _send_patch_if_possible(self) -> None:
+        try:
+            self._send_patch()
+        except NotJson as error:
+            message = safe_message(self._resource, self._body, error)
+            self._logger.error("The patch of daemon %r is dropped: %s", self.handler.id, message)
+
+    def _clear_trouble(self) -> None:
+        if self._troubled:
+            self._troubled = False
+            self._tell(Outcome(self.handler.id, BLANK))
+
+    def _count(self, outcome: str) -> None:
+        self._runtime.metrics.handler_calls.labels(self._resource.id, self.handler.id, outcome).inc()
+
+
+def _is_async(fn: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (fn, inspect.unwrap(fn), type(fn).__call__)))

@@ -1,0 +1,77 @@
+"""A daemon's `stopped` argument."""
+
+import asyncio
+import threading
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any, Self
+
+from oarlock._stopping import DaemonStoppingReason
+
+
+class Signal:
+    """The runtime's end. Any thread may set it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.reason = DaemonStoppingReason(0)
+        self.for_threads = threading.Event()
+        self.for_tasks = asyncio.Event()
+        self._loop = loop
+        self._lock = threading.Lock()
+
+    def set(self, reason: DaemonStoppingReason) -> None:
+        with self._lock:
+            self.reason |= reason
+        if not self.for_threads.is_set():
+            self.for_threads.set()
+            with suppress(RuntimeError):  # the loop has closed, so no task waits
+                self._loop.call_soon_threadsafe(self.for_tasks.set)
+
+
+class Stopped:
+    """True once the daemon should return."""
+
+    def __init__(self, signal: Signal) -> None:
+        self._signal = signal
+
+    def __repr__(self) -> str:
+        return f"<stopped: {self.reason or False}>"
+
+    def __bool__(self) -> bool:
+        return bool(self._signal.reason)
+
+    def is_set(self) -> bool:
+        return bool(self)
+
+    @property
+    def reason(self) -> DaemonStoppingReason | None:
+        return self._signal.reason or None
+
+
+class SyncStopped(Stopped):
+    def wait(self, timeout: float | None = None) -> Self:
+        self._signal.for_threads.wait(None if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+        return self
+
+
+class AsyncStopped(Stopped):
+    def wait(self, timeout: float | None = None) -> "_Waiting":
+        return _Waiting(self, timeout)
+
+
+class _Waiting(Stopped):
+    """Not a coroutine, whose truth would end `while not stopped.wait(1)` at once, and silently."""
+
+    def __init__(self, stopped: AsyncStopped, timeout: float | None) -> None:
+        super().__init__(stopped._signal)
+        self._stopped = stopped
+        self._timeout = timeout
+
+    def __await__(self) -> Generator[Any, None, AsyncStopped]:
+        return self._wait().__await__()
+
+    async def _wait(self) -> AsyncStopped:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._timeout):
+                await self._signal.for_tasks.wait()
+        return self._stopped
