@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 # Each is the attribute `command` of the module oarlock.cli.<name>.
 COMMANDS = {
+    "init": "Write a small working operator, with its CRD and a test.",
     "run": "Run an operator: a watcher, workers and, if need be, Redis.",
     "dev": "Run an operator on a throwaway cluster, reloading on save.",
     "watcher": "Run only the watcher, which feeds the queue.",

@@ -30,6 +30,7 @@ from oarlock._handlers import ErrorsMode, Reason, Ref, Requeue
 from oarlock._patch import Patch
 from oarlock._registry import Registry, get_default_registry, set_default_registry
 from oarlock._settings import Settings
+from oarlock._stopping import DaemonStoppingReason
 from oarlock._subhandlers import execute, register, subhandler
 from oarlock._types import DaemonStopped, Index, Logger, Store
 from oarlock._views import Body, Memo, Meta, Spec, Status
@@ -46,6 +47,7 @@ __all__ = [
     "AdmissionError",
     "Body",
     "DaemonStopped",
+    "DaemonStoppingReason",
     "Diff",
     "DiffItem",
     "DiffOperation",

@@ -36,6 +36,7 @@ class Call:
     subhandlers: list[Handler] = field(default_factory=list)  # registered and not yet run
     run_subhandlers: Callable[[Sequence[Handler]], None] | None = None  # blocks; raises while any is unfinished
     applied: list[list[str]] = field(default_factory=list)  # [apiVersion, plural, namespace, name, uid] per child
+    receipts: dict[str, Json] = field(default_factory=dict)  # what has been applied for this object, in any pass
 
 
 CURRENT: ContextVar[Call] = ContextVar("oarlock.call")

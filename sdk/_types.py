@@ -4,6 +4,8 @@ import logging
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+from oarlock._stopping import DaemonStoppingReason
+
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
@@ -28,6 +30,9 @@ class DaemonStopped(Protocol):
     def __bool__(self) -> bool: ...
 
     def is_set(self) -> bool: ...
+
+    @property
+    def reason(self) -> DaemonStoppingReason | None: ...
 
     def wait(self, timeout: float | None = None) -> Any:
         """Sleeps until then, or for `timeout` seconds. An async daemon awaits it."""

@@ -126,6 +126,7 @@ class Watcher:
 
     def _report(self) -> None:
         self._intake.report(self._streams.statuses(), self._streams.reached())
+        self._intake.report_listed(self._streams.listed())
 
     def _while_renewing(self, chore: Callable[[], None], stop: threading.Event) -> None:
         """Do something that takes time in proportion to the number of objects, without losing the lease over it."""

@@ -40,7 +40,7 @@ def wanted_streams(plans: Sequence[Plan], namespaces: Collection[str]) -> set[St
         selector = newest.selector if all(kind.selector == newest.selector for kind in kinds) else ""
         affinity = Affinity.parse(users[-1].affinity)
         daemons, indexed = any(kind.daemons for kind in kinds), any(kind.indexed for kind in kinds)
-        patterns = _patterns(plans, kind_id)
+        patterns = namespace_patterns(plans, kind_id)
         places = {pattern for pattern in patterns if is_literal(pattern)} if patterns else {ALL_NAMESPACES}
         places.update(name for name in namespaces if patterns and matches(patterns, name))
         specs |= {StreamSpec(newest.resource, place, selector, affinity, daemons, indexed) for place in places}
@@ -50,7 +50,7 @@ def wanted_streams(plans: Sequence[Plan], namespaces: Collection[str]) -> set[St
 def globbed_kinds(plans: Sequence[Plan]) -> set[str]:
     """The kinds whose streams depend on which namespaces exist."""
     kind_ids = {kind_id for plan in plans for kind_id in plan.by_kind}
-    return {kind_id for kind_id in kind_ids if not all(map(is_literal, _patterns(plans, kind_id)))}
+    return {kind_id for kind_id in kind_ids if not all(map(is_literal, namespace_patterns(plans, kind_id)))}
 
 
 def overlap(one: Scope, other: Scope) -> bool:
@@ -58,7 +58,7 @@ def overlap(one: Scope, other: Scope) -> bool:
     return one.kind == other.kind and (one == other or ALL_NAMESPACES in (one.namespace, other.namespace))
 
 
-def _patterns(plans: Sequence[Plan], kind_id: str) -> set[str]:
+def namespace_patterns(plans: Sequence[Plan], kind_id: str) -> set[str]:
     """The namespaces in which a kind is wanted; none means all."""
     users = [plan for plan in plans if kind_id in plan.by_kind]
     if not users[-1].by_kind[kind_id].namespaced or not all(plan.namespaces for plan in users):

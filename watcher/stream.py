@@ -77,10 +77,16 @@ class Stream:
     def stopping(self) -> bool:
         return self._cancel.is_set()
 
+    @property
+    def complete(self) -> bool:
+        """Whether the sink has had all that there is, which is nothing while the CRD is missing."""
+        return self.listed or (self._reason == "missing" and bool(self._error))
+
     def status(self) -> WatchStatus:
         error = self._error
         state = "failing" if error else "listing" if self.state is State.LIST else "watching"
-        return WatchStatus(self.spec.resource.id, self.spec.namespace, state, self._alive_at, error)
+        spec = self.spec
+        return WatchStatus(spec.resource.id, spec.namespace, state, self._alive_at, error, spec.selector)
 
     def _run(self) -> None:
         while self.state not in (State.REWOUND, State.STOPPED):

@@ -11,7 +11,7 @@ from oarlock.common.queue.intake import Intake, WatchStatus
 from oarlock.common.queue.keys import Scope
 from oarlock.common.resources import Resource
 from oarlock.watcher.sinks import NamespaceSink, QueueSink, Sink
-from oarlock.watcher.specs import StreamSpec, globbed_kinds, overlap, wanted_streams
+from oarlock.watcher.specs import StreamSpec, globbed_kinds, namespace_patterns, overlap, wanted_streams
 from oarlock.watcher.stream import State, Stream
 
 _NAMESPACES = StreamSpec(Resource("", "v1", "namespaces", kind="Namespace", namespaced=False))
@@ -71,6 +71,15 @@ class Streams:
     def statuses(self) -> list[WatchStatus]:
         statuses = [stream.status() for stream in self._all()]
         return sorted(statuses, key=lambda status: (status.kind, status.namespace))
+
+    def listed(self) -> dict[str, tuple[str, list[str]]]:
+        """The indexed kinds whose streams have all listed, each with its selector and its namespaces."""
+        plans, namespaces = self._inputs
+        kinds = {id for plan in plans for id, kind in plan.by_kind.items() if kind.indexed}
+        kinds -= {s.resource.id for s in self._wanted if not (s in self._running and self._running[s].complete)}
+        kinds -= self._globbed if namespaces is None else set()
+        selectors = {spec.resource.id: spec.selector for spec in self._wanted}
+        return {id: (selectors.get(id, ""), sorted(namespace_patterns(plans, id))) for id in kinds}
 
     def reached(self) -> dict[str, str]:
         """The newest version of each kind that has been seen in this epoch."""

@@ -44,6 +44,7 @@ class Attempt:
         self._patch: Patch = self._arguments["patch"]
         self._subs = dict(task.entry.subs)
         self._applied: list[list[str]] = []
+        self._pruned = False
 
     def run(self) -> Outcome:
         handler, task, log = self.handler, self.task, self.subject.logger
@@ -53,8 +54,10 @@ class Attempt:
             if task.error:
                 raise task.error
             self._call(handler, task.entry, self._arguments)
-            if handler.prune:
-                self.subject.runtime.services.prune(task.entry.children, self._applied, self._inputs.body)
+            if handler.prune and not task.entry.subs:  # a sub-handler that was done already has applied nothing now
+                receipts = self.subject.notes.receipts
+                self.subject.runtime.services.prune(task.entry.children, self._applied, self._inputs.body, receipts)
+                self._pruned = True
             outcome = self._outcome(self._succeeded())
         except BaseException as error:
             if not is_ignored(handler, error):
@@ -166,7 +169,7 @@ class Attempt:
     def _succeeded(self) -> Entry:
         before, cause = self.task.entry, self.task.cause
         done = cause if cause in (Cause.CREATE, Cause.DELETE) else before.done
-        return Entry(before.baseline, done, children=self._children(bool(self._subs)))
+        return Entry(before.baseline, done, children=self._children(not self._pruned))
 
     def _children(self, keep_earlier: bool) -> tuple[tuple[str, ...], ...]:
         if not self.handler.prune:
@@ -206,6 +209,7 @@ class Attempt:
 
 def invoke(subject: Subject, call: Call) -> Any:
     subject.notes.unsure = True
+    call.receipts = subject.notes.receipts
     token = CURRENT.set(call)
     try:
         return subject.runtime.loop.call(call.handler.fn, call.arguments)

@@ -15,6 +15,7 @@ from oarlock.common.options import Options
 from oarlock.common.plan import Affinity, Plan, PlannedKind
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import Selector
+from oarlock.workers.links import Link
 from oarlock.workers.progress.baselines import FOLLOWERS
 from oarlock.workers.progress.due import CAUSES
 
@@ -33,7 +34,8 @@ class Kind:
         self.id = resource.id
         self.names = names
         self.handlers = handlers
-        self.events = self.of(Trigger.EVENT)
+        self.links = [handler for handler in handlers if isinstance(handler.param, Link)]
+        self.events = [handler for handler in self.of(Trigger.EVENT) if handler not in self.links]
         self.idle_timers = [handler for handler in self.of(Trigger.TIMER) if handler.idle is not None]
         self.resumers = {handler.id for handler in self.of(Trigger.RESUME)}
         self.followers = {handler.id for handler in self.of(*FOLLOWERS, Trigger.RECONCILE)}  # they have a baseline

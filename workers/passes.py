@@ -13,7 +13,7 @@ from oarlock.common.kube.errors import ApiError
 from oarlock.common.queue.bodies import slim
 from oarlock.common.queue.claims import Release
 from oarlock.common.queue.store import LeaseLost
-from oarlock.workers import brakes, gate, sightings
+from oarlock.workers import brakes, gate, poking, sightings
 from oarlock.workers.attempt import Attempt
 from oarlock.workers.progress.agenda import Agenda, Task, Wait
 from oarlock.workers.progress.outcome import Outcome, describe, shorten
@@ -56,6 +56,7 @@ class Pass:
                 raise
             except Exception as error:
                 release = self._stumbled(error)
+        poking.pass_on(subject, release)
         return self._completed(release)
 
     def _handle(self) -> Release:
@@ -269,7 +270,7 @@ class Pass:
         notes.pending = None
         final = "unlisted" in subject.claim.marks and self.runtime.venue is None
         if self.runtime.venue is None:
-            self.runtime.daemons.sync(subject, [])
+            self.runtime.daemons.see_out(subject)
         if final and notes.sighted != ["", "DELETED"]:
             for type in ["DELETED"] if notes.sighted else [sightings.event_type(subject), "DELETED"]:
                 for _ in sightings.show(subject, type):

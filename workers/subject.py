@@ -91,6 +91,7 @@ class Subject:
         reply["metadata"].pop("managedFields", None)
         self.fetched = True
         self.notes.unsure = self.notes.stale = False
+        self.runtime.indices.notice(self.claim.key, reply)
         self._take(reply)
 
     def wrote(self, record: Record, text: str | None = None) -> None:

@@ -61,9 +61,11 @@ class Worker:
             router = Router(runtime, self._replace_process)
             ending.callback(router.close)
             ending.callback(program.indices.close)
+            ending.callback(runtime.daemons.close)
+            self._membership.daemons = runtime.daemons
             if not stop.is_set():
                 self._work(runtime, router, stop)
-            self._drain(stop)
+            self._drain(runtime, stop)
             if self._overran:
                 self._lease.ask_replacement(program.options.grace)
             program.clean_up()
@@ -90,7 +92,7 @@ class Worker:
         try:
             runtime.indices.start(runtime)
             serving = False
-            while not (stop.is_set() or self._overran):
+            while not (stop.is_set() or self._overran or runtime.daemons.stuck):
                 if not serving and self._lease.started and runtime.indices.complete:
                     serving = True
                     self._dispatcher.serve(router)
@@ -99,6 +101,9 @@ class Worker:
                     if self._on_ready:
                         self._on_ready()
                 self._glance()
+            if runtime.daemons.stuck:
+                logger.warning("This process is replaced, to end an abandoned daemon whose object has to move.")
+                self._lease.ask_replacement(runtime.options.grace)
         finally:
             finished.set()
 
@@ -112,20 +117,21 @@ class Worker:
         except BaseException as error:
             self._dispatcher.fail(error)
 
-    def _drain(self, stop: threading.Event) -> None:
+    def _drain(self, runtime: Runtime, stop: threading.Event) -> None:
         """Let the running passes finish, then hand everything back."""
         if not self._lease.started:
             return
+        runtime.daemons.stop_all()
         self._membership.draining = True
         self._dispatcher.poke()
         while self._overran and self._dispatcher.busy and not stop.is_set():
             self._glance()  # the others have done nothing wrong, so no grace period hurries them
         deadline = time.monotonic() + self._program.options.grace
-        while not self._dispatcher.drained and time.monotonic() < deadline:
+        while not (drained := self._dispatcher.drained and runtime.daemons.idle) and time.monotonic() < deadline:
             self._glance()
-        if not self._dispatcher.drained:
+        if not drained:
             logger.warning("The grace period is over, and handlers are still running. They will be run again.")
-        elif not self._overran:
+        elif not (self._overran or runtime.daemons.stuck):
             self._dispatcher.close()
             with suppress(redis.RedisError):  # the supervisor tries again
                 Leases(self._store).leave(self._lease.id)

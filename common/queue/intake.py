@@ -38,6 +38,7 @@ class WatchStatus:
     state: str  # "listing", "watching" or "failing"
     alive_at: float  # Unix time of its last sign of life
     error: str = ""
+    selector: str = ""
 
 
 class Intake:
@@ -96,6 +97,10 @@ class Intake:
         """Publish how the watches are doing, which lasts one lease, and the newest version seen of each kind."""
         versions = orjson.dumps({self._epoch: reached}).decode()
         self._run("note", watches=orjson.dumps(watches).decode(), lease=self._lease, reached=versions)
+
+    def report_listed(self, kinds: Mapping[str, tuple[str, Sequence[str]]]) -> None:
+        """Publish, for one lease, the selector and the namespaces with which each indexed kind is complete."""
+        self._run("note", listed=orjson.dumps(kinds).decode(), lease=self._lease)
 
     def reached(self) -> dict[str, str]:
         """What the last watcher in this epoch reported, so that a restore of etcd is noticed across restarts."""

@@ -50,6 +50,7 @@ class Keys:
     epoch: str = "epoch"  # hash: id, run_id, first, began, hold_until, format, paused, reached, and counters
     leader: str = "leader"  # string, expiring: the active watcher
     watches: str = "watches"  # string, expiring: the active watcher's report, in JSON
+    listed: str = "listed"  # string, expiring: the indexed kinds that are completely listed, in JSON
     leases: str = "leases"  # sorted set: worker -> when its lease ends
     enrolled: str = "enrolled"  # hash: worker -> the epoch that it last joined
     workers: str = "workers"  # hash: worker -> Member, in JSON

@@ -25,6 +25,9 @@ class Notes:
     ticks: dict[str, float | None] = field(default_factory=dict)  # timer or reconciler -> when next; None: not again
     edited: list[Any] | None = None  # [digest, time]: the inputs, and since when they have been so
     sighted: list[str] | None = None  # [generation, version]: what the event handlers last saw
+    linked: dict[str, list[Any]] = field(default_factory=dict)  # link -> [version passed on, the keys that it poked]
+    link_failures: int = 0  # passes in a row that could not do that
+    receipts: dict[str, dict[str, Any]] = field(default_factory=dict)  # child -> see applying.py
 
     stumbles: int = 0  # passes in a row that the API server or Redis has cut short
     crashes: int = 0  # the crashes that have had their back-off
