@@ -1,0 +1,65 @@
+"""`oarlock web`."""
+
+import logging
+from typing import Any
+
+import click
+
+from oarlock.cli import _admission
+from oarlock.cli import _flags as flags
+from oarlock.cli._roles import Code
+from oarlock.cli._webhook import WebhookRole
+from oarlock.common.errors import UsageError
+from oarlock.common.options import Options
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.store import Store
+from oarlock.kopf.flags import options as kopf_options
+from oarlock.web import status
+from oarlock.web.server import Address, Server
+from oarlock.workers.child import Link
+from oarlock.workers.supervisor import Role, Supervisor
+
+logger = logging.getLogger(__name__)
+
+
+@click.command("web")
+@flags.flag(
+    "--bind",
+    metavar="HOST:PORT",
+    default="127.0.0.1:8080",
+    show_default=True,
+    help="Where the status page, metrics and health are served. They ask for no login.",
+)
+@flags.flag("--threads", type=click.IntRange(min=1), metavar="N", help="Admission requests that are handled at once.")
+@flags.together(flags.code, flags.name, flags.redis, flags.scope, flags.grace)
+@flags.together(flags.logged, _admission.options, kopf_options)
+def command(bind: str, **values: Any) -> None:
+    """Serve the fleet's status page and metrics and, on a port of their own, the admission handlers in FILES."""
+    address, webhook = Address.parse(bind), values["webhook"].settings
+    code = Code.from_flags(values) if values["files"] or values["modules"] else None
+    flags.require_redis(values)
+    options = flags.to_options(values)
+    connect(options.redis)  # a malformed URL is reported once, not by each process
+    if address.port and webhook.get("port") == address.port:
+        raise UsageError("--bind and --webhook-bind have the same port. Give each its own.")
+    if code is None and (webhook or options.namespaces):
+        logger.warning("--namespace and the --webhook-* flags have no effect without FILES or --module.")
+
+    supervisor = Supervisor(options.grace)
+    supervisor.add(_StatusRole(options, address))
+    if code:
+        supervisor.add(WebhookRole(options, code))
+    supervisor.run()
+
+
+class _StatusRole(Role):
+    def __init__(self, options: Options, address: Address) -> None:
+        super().__init__("status")
+        self._options = options
+        self._address = address
+
+    def main(self, link: Link) -> None:
+        stop = link.catch_stop()
+        with Server(status.app(Store(self._options.name, connect(self._options.redis))), self._address) as server:
+            logger.info("Serving the status page at %s.", server.url)
+            stop.wait()

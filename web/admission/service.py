@@ -1,0 +1,114 @@
+"""Serves a program's admission handlers, and keeps the API server informed of them."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import redis
+
+from oarlock._handlers import Handler, Trigger
+from oarlock._registry import Registry
+from oarlock.common.errors import UsageError
+from oarlock.web.admission.endpoint import Endpoint
+from oarlock.web.admission.peers import Peers
+from oarlock.web.admission.placement import Placement, overridden
+from oarlock.web.admission.registrar import Registrar
+from oarlock.web.admission.tls import Tls
+from oarlock.web.server import Server
+from oarlock.workers.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+_ROUND = 2.0  # seconds between looks at the peers and the configurations
+_HANDOVER = 3.0  # seconds for which the process that we replace may still have the port
+
+
+@dataclass(frozen=True)
+class WebhookFlags:
+    """What the command line says."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)  # fields of `AdmissionSettings`
+    dev: bool = False  # the cluster is a throwaway one, so the configurations are kept without being asked for
+
+
+def admission_handlers(registry: Registry) -> list[Handler]:
+    return registry.of(Trigger.VALIDATE, Trigger.MUTATE)
+
+
+@contextmanager
+def serving(runtime: Runtime, flags: WebhookFlags | None = None) -> Iterator[None]:
+    """Answer the API server, from threads of this process. Does nothing for a program without such handlers."""
+    handlers, options, flags = admission_handlers(runtime.program.registry), runtime.options, flags or WebhookFlags()
+    if not handlers:
+        yield
+        return
+    settings = overridden(runtime.settings.admission, dict(flags.settings))
+    placement = Placement.of(settings, options.name, manage=flags.dev)
+    tls = Tls(settings, placement.host)
+    endpoint = Endpoint(runtime, handlers, path=placement.path, managed=bool(placement.managed))
+
+    with _listen(endpoint, placement, None if settings.insecure else tls, runtime) as server:
+        ids = ", ".join(dict.fromkeys(handler.id for handler in handlers))
+        logger.info("Serving admission at %s%s: %s.", server.url, placement.path, ids)
+        registrar = None
+        if placement.managed:
+            client = placement.client(server.address.port)
+            registrar = Registrar(runtime.api, options, handlers, placement.managed, client)
+        else:
+            logger.warning(
+                "The API server calls these handlers only if a webhook configuration of yours leads here."
+                " To have one kept for you, give --webhook-service, --webhook-url or --webhook-config."
+            )
+        peers, done = Peers(runtime.store, placement.managed, max(options.lease, 3 * _ROUND)), threading.Event()
+        keeper = threading.Thread(target=_keep, args=(runtime, tls, peers, registrar, done), name="webhooks")
+        keeper.daemon = True
+        keeper.start()
+        try:
+            yield
+        finally:
+            done.set()
+            keeper.join(options.grace / 2)  # it withdraws the webhooks while they are still answered
+
+
+def _listen(endpoint: Endpoint, placement: Placement, tls: Tls | None, runtime: Runtime) -> Server:
+    options, deadline = runtime.options, time.monotonic() + _HANDOVER
+    while True:
+        try:
+            context = tls.context if tls else None
+            return Server(endpoint, placement.address, tls=context, threads=options.threads, grace=options.grace / 2)
+        except UsageError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+def _keep(runtime: Runtime, tls: Tls, peers: Peers, registrar: Registrar | None, done: threading.Event) -> None:
+    while not runtime.indices.complete:
+        if done.wait(0.1):
+            return
+    away = False
+    while not done.is_set():
+        try:
+            peers.renew(tls.trust())
+            away = False
+        except redis.RedisError as error:
+            if registrar and not away:
+                logger.warning("Until Redis is back, the webhook configurations get no new writer: %s", error)
+            away = True
+        try:
+            if registrar and peers.writing:
+                registrar.write({*peers.trust, *tls.trust()})
+        except Exception:
+            logger.exception("The webhook configurations could not be kept.")
+        done.wait(_ROUND)
+
+    try:
+        last = peers.leave()
+    except redis.RedisError:
+        last = peers.alone
+    if registrar and last:
+        registrar.write(tls.trust(), only_persistent=True)
