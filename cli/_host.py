@@ -4,6 +4,7 @@ import logging
 
 from oarlock.cli._jobs import JobsRole, pool
 from oarlock.cli._roles import Code, WatcherRole, WorkerRole
+from oarlock.cli._webhook import WebhookRole
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
@@ -18,7 +19,8 @@ logger = logging.getLogger(__name__)
 
 def companions(options: Options, code: Code, needs: Json) -> list[Role]:
     """What `run` and `dev` keep beside the workers, given what one of them found in the code (see `needs_of`)."""
-    return [WatcherRole(options), *pool(needs["queues"], options, code, beside_workers=True)]
+    webhook = [WebhookRole(options, code)] if needs["admission"] else []
+    return [WatcherRole(options), *webhook, *pool(needs["queues"], options, code, beside_workers=True)]
 
 
 class Host:
@@ -51,7 +53,7 @@ class Host:
     def reload(self) -> None:
         """Replace each process that has imported the code."""
         for role in self.supervisor.roles:
-            if isinstance(role, WorkerRole | JobsRole):
+            if isinstance(role, WorkerRole | JobsRole | WebhookRole):
                 self.supervisor.restart(role)
 
     def _loaded(self, needs: Json) -> None:

@@ -5,11 +5,13 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import oarlock.kopf
 from oarlock._handlers import Trigger
 from oarlock._registry import Registry
+from oarlock.cli import _admission
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
@@ -20,6 +22,7 @@ from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.common.resources import Json
 from oarlock.watcher.service import Watcher
+from oarlock.web.admission.service import WebhookFlags
 from oarlock.workers.child import Link
 from oarlock.workers.dialect import Dialect
 from oarlock.workers.lease import Lease
@@ -39,13 +42,14 @@ class Code:
     files: tuple[str, ...]
     modules: tuple[str, ...]
     kopf_flags: Any
+    webhook: WebhookFlags | None = None  # None under a command that serves no admission
 
     @classmethod
     def from_flags(cls, values: dict[str, Any]) -> "Code":
         if not values["files"] and not values["modules"]:
             raise UsageError("No handlers were given. Name a Python file, or a module with -m.")
         check_files(values["files"])
-        return cls(values["files"], values["modules"], values["kopf_flags"])
+        return cls(values["files"], values["modules"], values["kopf_flags"], values.get("webhook"))
 
     def load(self) -> tuple[Registry, Dialect, Credentials | None]:
         """Import it, in a child only: what it opens at import must not be shared between processes."""
@@ -67,12 +71,12 @@ class Code:
         return registry, dialect, credentials
 
 
-def needs_of(registry: Registry, options: Options) -> Json:
+def needs_of(registry: Registry, options: Options, dialect: Dialect) -> Json:
     """What the handlers need besides workers, as plain data for a supervisor that never imports them."""
     queues = {handler.queue for handler in registry.handlers} | {options.queue}
     return {
         "queues": sorted(queue for queue in queues if queue),
-        "admission": bool(registry.of(Trigger.VALIDATE, Trigger.MUTATE)),
+        "admission": _admission.needs_own_process(registry, options.affinity or dialect.affinity),
     }
 
 
@@ -96,11 +100,12 @@ class WorkerRole(LeasedRole):
         store = _open_store(options, stop)
         if stop.is_set():
             return
-        link.report({"needs": needs_of(registry, options)})
+        link.report({"needs": needs_of(registry, options, dialect)})
         program = Program(
             registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=Metrics()
         )
         worker = Worker(program, store=store, lease=lease, on_ready=lambda: link.report({"ready": True}))
+        worker.meanwhile = partial(_admission.in_worker, self._code.webhook)
         try:
             worker.run(stop)
         except LeaseLost:

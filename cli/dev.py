@@ -11,6 +11,7 @@ from typing import Any
 import click
 import kubernetes.config
 
+from oarlock.cli import _admission
 from oarlock.cli import _flags as flags
 from oarlock.cli._host import Host
 from oarlock.cli._reload import PatientWorker, Reloader
@@ -36,13 +37,14 @@ logger = logging.getLogger(__name__)
     help="Apply this file or directory of manifests, at the start and when it changes. Repeats.",
 )
 @flags.together(flags.code, flags.name, flags.scope, flags.workers, flags.logged, kopf_options)
+@_admission.options
 def command(apply: tuple[Path, ...], **values: Any) -> None:
     """Run the handlers in FILES on a throwaway cluster, and reload them on save.
 
     The cluster is a real API server with its controller manager. It has no nodes, so Pods never start.
     Your own cluster, kubeconfig and Redis are left alone.
     """
-    code = Code.from_flags(values)
+    code = Code.from_flags(values | {"webhook": dataclasses.replace(values["webhook"], dev=True)})
     options = flags.to_options(values, default_name=flags.derive_name(code.files, code.modules))
     _read(apply)  # so that a broken manifest is reported before the wait for a cluster
     if os.environ.get("OARLOCK_REDIS"):

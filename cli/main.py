@@ -19,6 +19,10 @@ COMMANDS = {
     "watcher": "Run only the watcher, which feeds the queue.",
     "worker": "Run only workers, which call the handlers.",
     "jobs": "Run only RQ workers, for the handlers that have a queue.",
+    "web": "Serve the status page, the fleet's metrics and admission webhooks.",
+    "explain": "Show where each handler stands with one object.",
+    "retry": "Have failed handlers tried again.",
+    "release": "Take the operator's finalizer and annotations off objects.",
 }
 
 JSON_LOGS = "oarlock.json_logs"  # a key of click's `Context.meta`

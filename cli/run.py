@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from oarlock.cli import _admission
 from oarlock.cli import _flags as flags
 from oarlock.cli._host import Host
 from oarlock.cli._roles import Code
@@ -15,6 +16,7 @@ from oarlock.workers.supervisor import exit_on_signals
 
 @click.command("run")
 @flags.together(flags.code, flags.name, flags.redis, flags.scope, flags.workers, flags.logged, kopf_options)
+@_admission.options
 def command(**values: Any) -> None:
     """Run the handlers in FILES, with a watcher and workers supervised on this host.
 

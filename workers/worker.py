@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 
 import redis
 
@@ -41,6 +41,8 @@ class Worker:
         self._claims = Claims(store, lease.id, lease.seconds, limit=options.max_concurrency)
         self._membership = Membership(store, self._claims, lease, threads=options.threads, single=self._single)
         self._dispatcher = Dispatcher(self._claims, self._membership, lease, options.threads)
+        # What else the process does from its startup until it has drained, such as serving admission.
+        self.meanwhile: Callable[[Runtime], AbstractContextManager[object]] = nullcontext
         self._overran = False  # a handler that cannot be stopped is still running
 
     def run(self, stop: threading.Event) -> None:
@@ -63,9 +65,10 @@ class Worker:
             ending.callback(program.indices.close)
             ending.callback(runtime.daemons.close)
             self._membership.daemons = runtime.daemons
-            if not stop.is_set():
-                self._work(runtime, router, stop)
-            self._drain(runtime, stop)
+            with self.meanwhile(runtime):
+                if not stop.is_set():
+                    self._work(runtime, router, stop)
+                self._drain(runtime, stop)
             if self._overran:
                 self._lease.ask_replacement(program.options.grace)
             program.clean_up()

@@ -75,6 +75,7 @@ class Keys:
 
     states: str = "states"  # hash: "<kind> <state>" -> how many objects
     trouble: str = "trouble"  # hash: key -> name, state, reason and since, in JSON, for those that wait or fail
+    webhooks: str = "webhooks"  # hash, expiring: a process that serves admission -> Peer, in JSON
     budget: str = "budget"  # string, expiring: when the fleet may make its next API call
 
     @classmethod
