@@ -1,0 +1,77 @@
+"""Handler calls, on their way from the operator's processes to the test: one line of a file each."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from oarlock.common.jsonable import NotJson, jsonable
+from oarlock.common.queue.bodies import slim
+from oarlock.common.resources import Json
+from oarlock.workers.observers import Ending
+
+
+@dataclass(frozen=True)
+class Call:
+    """One finished call of a handler."""
+
+    handler: str  # its id
+    kind: str
+    name: str
+    reason: str  # "create", "update", "delete" and so on for a change handler; else "event", "timer"...
+    outcome: str  # "succeeded", "retrying", "failed" or "ignored"
+    retry: int
+    error: str | None
+    namespace: str | None = field(repr=False)
+    body: Json = field(repr=False)  # as the handler saw it
+    old: Any = field(repr=False)
+    new: Any = field(repr=False)
+    result: Any = field(repr=False)
+    started: float = field(repr=False)  # Unix time
+    pid: int = field(repr=False)
+
+
+def append_call(path: Path, ending: Ending) -> None:
+    arguments, resource = ending.arguments, ending.resource
+    body = orjson.loads(slim(resource, _plain(arguments["body"])))
+    status = arguments["patch"].get("status") if "patch" in arguments else None
+    result = status.get(ending.handler.id) if isinstance(status, dict) else None
+    old, new = arguments.get("old"), arguments.get("new")
+    if resource.secret:
+        old = new = result = None
+    call = Call(
+        handler=ending.handler.id,
+        kind=resource.kind,
+        name=body["metadata"]["name"],
+        reason=str(arguments.get("reason") or ending.handler.trigger),
+        outcome=ending.outcome,
+        retry=ending.retry,
+        error=ending.error and ending.error.encode(errors="backslashreplace").decode(),
+        namespace=body["metadata"].get("namespace"),
+        body=body,
+        old=_plain(old),
+        new=_plain(new),
+        result=_plain(result),
+        started=ending.started,
+        pid=os.getpid(),
+    )
+    # One write in append mode, so that lines from several processes never mix.
+    with path.open("ab", buffering=0) as file:
+        file.write(orjson.dumps(call, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def read_calls(path: Path) -> list[Call]:
+    """In the order in which they started. Of a call that ended twice, the last word counts."""
+    *lines, _unfinished = path.read_bytes().split(b"\n")
+    calls = (Call(**orjson.loads(line)) for line in lines)
+    latest = {(call.started, call.pid, call.handler, call.body["metadata"]["uid"]): call for call in calls}
+    return [latest[key] for key in sorted(latest)]
+
+
+def _plain(value: Any) -> Any:
+    try:
+        return jsonable(value, "it")
+    except NotJson:
+        return ascii(value)

@@ -1,0 +1,104 @@
+"""A test's own reads and writes, in a namespace of its own."""
+
+import builtins
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from oarlock.common.errors import UsageError
+from oarlock.common.jsonable import jsonable
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.kube.discovery import Discovery
+from oarlock.common.kube.errors import ApiError, NotFound
+from oarlock.common.manifests import read_manifests
+from oarlock.common.resources import Json, Resource
+from oarlock.sandbox.apply import apply_manifests
+from oarlock.sandbox.cluster import Cluster
+
+ResourceName: TypeAlias = str | tuple[str, ...]
+Manifests: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Iterable[Manifests]"
+
+_LASTING = ("CustomResourceDefinition", "Namespace")  # slow to make again, and impossible to delete at once
+
+
+class Objects:
+    """`resource` is written as in a decorator: "pods", "records.example.dev" or ("example.dev", "v1", "records")."""
+
+    def __init__(self, cluster: Cluster, root: Path) -> None:
+        self.namespace = f"test-{secrets.token_hex(4)}"
+        self.kubeconfig = cluster.kubeconfig_for(namespace=self.namespace)
+        self._root = root
+        self._api = Api(Credentials.load(kubeconfig=str(self.kubeconfig)))
+        self._discovery = Discovery(self._api)
+        self._applied: builtins.list[Json] = []
+
+    def apply(self, *manifests: Manifests) -> builtins.list[Json]:
+        """Apply files, folders or dicts on the server's side, and return the objects as stored."""
+        __tracebackhide__ = True
+        documents = [*self._documents(manifests)]
+        self._applied += documents  # first, as some may be stored although a later one is refused
+        return apply_manifests(self._api, documents, namespace=self.namespace)
+
+    def get(self, resource: ResourceName, name: str, *, namespace: str | None = None) -> Any:
+        """The object as a dict, or None."""
+        return self._api.get(self._discovery.find(resource), namespace or self.namespace, name)
+
+    def list(self, resource: ResourceName, *, namespace: str | None = None, selector: str = "") -> builtins.list[Json]:
+        """The objects by name. `selector` is a label selector, such as "app=shop"."""
+        pages = self._api.pages(self._discovery.find(resource), namespace or self.namespace, selector=selector)
+        return [item for items, _ in pages for item in items]
+
+    def patch(
+        self,
+        resource: ResourceName,
+        name: str,
+        patch: Mapping[str, Any],
+        *,
+        namespace: str | None = None,
+        subresource: str | None = None,
+    ) -> Json:
+        """Apply a merge patch, in which None removes a key. The status may need `subresource="status"`."""
+        kind = self._discovery.find(resource)
+        if "status" in patch and "status" in kind.subresources and subresource is None:
+            raise UsageError("The API server would ignore this status. Patch it alone, with subresource='status'.")
+        return self._merge(kind.path(namespace or self.namespace, name, subresource), jsonable(patch, "the patch"))
+
+    def _merge(self, path: str, patch: Json) -> Json:
+        params = {"fieldManager": "oarlock-test"}
+        return self._api.request("PATCH", path, params=params, body=patch, content_type="application/merge-patch+json")
+
+    def _documents(self, source: Any) -> Iterator[Json]:
+        if isinstance(source, str | os.PathLike):
+            yield from read_manifests(self._root / source)
+        elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes):
+            for part in source:
+                yield from self._documents(part)
+        else:
+            document = jsonable(source, "the manifest")
+            shape = {"apiVersion": str, "kind": str, "metadata": dict}
+            if not (isinstance(document, dict) and all(isinstance(document.get(k), t) for k, t in shape.items())):
+                raise UsageError("A manifest must be a path, or a dict with apiVersion, kind and metadata.")
+            yield document
+
+    def _remove_applied(self) -> None:
+        for document in reversed(self._applied):
+            if document["kind"] not in _LASTING and isinstance(name := document["metadata"].get("name"), str):
+                with suppress(UsageError):  # its kind is unknown, so it was never stored
+                    resource = self._discovery.for_manifest(document["apiVersion"], document["kind"])
+                    self._remove(resource, str(document["metadata"].get("namespace") or self.namespace), name)
+
+    def _remove(self, resource: Resource, namespace: str | None, name: str) -> None:
+        """Delete an object whose operator no longer runs, and so would never take its finalizer off."""
+        path = resource.path(namespace, name)
+        with suppress(NotFound):
+            try:
+                self._api.request("DELETE", path, params={"propagationPolicy": "Background", "gracePeriodSeconds": 0})
+            except ApiError as error:
+                if error.status not in (403, 405):  # some cannot be deleted at all
+                    raise
+            else:
+                self._merge(path, {"metadata": {"finalizers": None}})

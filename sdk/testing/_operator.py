@@ -1,0 +1,252 @@
+"""An operator under test: the real `oarlock run`, with a namespace and a Redis of its own."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Self, TypeVar
+
+from oarlock.cli._flags import derive_name
+from oarlock.common.errors import OarlockError, UsageError
+from oarlock.common.kube.errors import NotFound
+from oarlock.common.kube.namespaces import matches
+from oarlock.common.names import Names
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.keys import object_key
+from oarlock.common.queue.store import Store
+from oarlock.common.resources import Json, Resource
+from oarlock.sandbox.cluster import Cluster
+from oarlock.sandbox.processes import ProcessGroup, kill
+from oarlock.sandbox.redis import RedisServer
+from oarlock.testing._calls import Call, read_calls
+from oarlock.testing._objects import Manifests, Objects, ResourceName
+from oarlock.testing._pending import Pending
+from oarlock.workers.progress.record import State
+
+T = TypeVar("T")
+
+_POLL = 0.02
+_START_SECONDS = 120.0
+_STOP_SECONDS = 60.0
+_WAIT_SECONDS = 30.0
+_MOST_REASONS = 20
+_LOG_LINES = 20
+_CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
+
+
+class NotSettled(OarlockError, AssertionError):
+    """A wait has run out, or the operator has exited during it. The message says what was left."""
+
+
+class Operator(Objects):
+    """A context manager. On entry it applies `apply` and starts; on exit it stops, and removes what the test made."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        *files: str | os.PathLike[str],
+        modules: Sequence[str] = (),
+        apply: Manifests = (),
+        name: str | None = None,
+        processes: int = 1,
+        all_namespaces: bool = False,
+        args: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        root: str | os.PathLike[str] = ".",
+    ) -> None:
+        if isinstance(modules, str) or isinstance(args, str):
+            raise UsageError("modules= and args= take a list of strings, not one string.")
+        if not files and not modules:
+            raise UsageError("No handlers were given. Name a Python file, or give modules=[...].")
+        super().__init__(cluster, Path(root).absolute())
+        paths = tuple(str(self._root / file) for file in files)
+        self.name = name or derive_name(paths, tuple(modules))
+        self._manifests = apply
+        self._processes = processes
+        self._args = [
+            *(*paths, *(f"--module={module}" for module in modules)),
+            "--all-namespaces" if all_namespaces else f"--namespace={self.namespace}",
+            *(f"--processes={processes}", "--grace=2", *args),
+        ]
+        self._env = dict(env or {})
+        self._process: subprocess.Popen[bytes] | None = None
+        self._logs: list[Path] = []
+        self._watched: set[tuple[Resource, str]] = set()
+
+    def __enter__(self) -> Self:
+        __tracebackhide__ = True
+        with ExitStack() as ending:
+            ending.callback(self._api.close)
+            self._group = ProcessGroup()
+            ending.callback(self._group.close)
+            self._calls = self._group.directory / "calls"
+            self._calls.touch()
+            self.redis_url = ending.enter_context(RedisServer(unix=True)).url
+            self._store = Store(self.name, ending.enter_context(connect(self.redis_url, timeout=_WAIT_SECONDS)))
+            self._pending = Pending(self._store, self._api, self._processes)
+            ending.callback(self._clean_up)
+            ending.callback(self.stop)
+            self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}, self._manifests)
+            self.start()
+            self._ending = ending.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ending.close()
+
+    def __repr__(self) -> str:
+        return f"<Operator {self.name} in {self.namespace}>"
+
+    def start(self) -> None:
+        """Start after `stop`, with an empty Redis, and wait until the operator's kinds are being watched."""
+        __tracebackhide__ = True
+        if self._process:
+            raise UsageError("The operator is running. Call stop() first.")
+        self._store.redis.flushall()
+        # Neither the developer's settings nor the cluster that the tests run in may reach the operator.
+        hidden = ("OARLOCK_", "KUBERNETES_SERVICE_")
+        env = {key: value for key, value in os.environ.items() if not key.startswith(hidden)}
+        env |= {"PYTHONUNBUFFERED": "1", **self._env, "KUBECONFIG": str(self.kubeconfig)}
+        command = [sys.executable, "-P", "-m", "oarlock.testing._launch", str(self._calls), "run", *self._args]
+        self._logs.append(self._group.directory / f"log-{len(self._logs)}")
+        identity = [f"--name={self.name}", f"--redis={self.redis_url}"]
+        self._process = self._group.spawn([*command, *identity], self._logs[-1], env=env, cwd=Path.cwd())
+        self._wait("start", self._pending.to_start, _START_SECONDS)
+
+    def stop(self) -> None:
+        """Stop as a Pod does, with SIGTERM. Cleanup handlers run."""
+        process, self._process = self._process, None
+        if process:
+            try:
+                self._watched |= {(stream.resource, stream.namespace) for stream in self._pending.streams()}
+            finally:
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_STOP_SECONDS)
+                kill(process)
+
+    def settle(self, timeout: float = _WAIT_SECONDS, *, retries: bool = True) -> None:
+        """Wait until the operator has seen every write so far, its own included, and nothing is running or due.
+
+        Back-offs are waited out, unless `retries` is false. Future ticks, daemons, and objects that are Waiting or
+        Failed are not waited for.
+        """
+        __tracebackhide__ = True
+        looked_at = -1
+
+        def left() -> list[str]:
+            nonlocal looked_at
+            if reasons := self._pending.to_settle(retries=retries):
+                return reasons
+            # An object that needs one of an unwatched kind would notice it only at its next check, so that comes now.
+            progress, waiting = self._calls.stat().st_size, self._pending.troubles(State.WAITING)
+            if not waiting or progress == looked_at:
+                return []
+            looked_at = progress
+            self._store.wake(waiting)
+            return ["waiting objects are being checked again"]
+
+        self._wait("settle", left, timeout)
+
+    def wait_for(self, condition: Callable[[], T], timeout: float = _WAIT_SECONDS) -> T:
+        """Return the first true value of `condition()`: for timers, daemons and other controllers."""
+        __tracebackhide__ = True
+        found: list[T] = []
+
+        def left() -> list[str]:
+            try:
+                found[:] = [condition()]
+            except (AssertionError, LookupError) as error:
+                return [f"the condition raises {error!r}"]
+            return [] if found[0] else [f"the condition gives {found[0]!r}"]
+
+        self._wait("meet the condition", left, timeout)
+        return found[0]
+
+    def delete(self, resource: ResourceName, name: str, *, namespace: str | None = None) -> None:
+        """Ask for the deletion. Like any write, it has been handled once `settle` returns."""
+        __tracebackhide__ = True
+        kind = self._discovery.find(resource)
+        path = kind.path(namespace or self.namespace, name)
+        self._wait_until_seen(kind, self._api.request("GET", path)["metadata"])
+        self._api.request("DELETE", path, params={"propagationPolicy": "Background"})
+
+    def state(self, resource: ResourceName, name: str, *, namespace: str | None = None) -> str | None:
+        """The object's state, such as "Ready", or None if it has none."""
+        kind = self._discovery.find(resource)
+        metadata = self._api.request("GET", kind.path(namespace or self.namespace, name))["metadata"]
+        state: str | None = (metadata.get("annotations") or {}).get(Names.of(self.name, kind).state)
+        return state
+
+    def calls(self, handler: str | None = None, *, name: str | None = None) -> list[Call]:
+        """The finished calls in the order of their starts: all, or those of one handler's id or one object's name."""
+        return [
+            call
+            for call in read_calls(self._calls)
+            if name in (None, call.name) and (handler in (None, call.handler) or call.handler.startswith(f"{handler}/"))
+        ]
+
+    @property
+    def log(self) -> str:
+        """All that the operator has logged or printed."""
+        return "".join(path.read_text(errors="replace") for path in self._logs)
+
+    def _wait_until_seen(self, kind: Resource, metadata: Json) -> None:
+        """An object that came and went unseen would leave `settle` nothing to compare."""
+        __tracebackhide__ = True
+        key, namespace = object_key(kind.id, metadata["uid"]), metadata.get("namespace")
+
+        def left() -> list[str]:
+            if self._store.redis.exists(f"{self._store.keys.object}{key}"):
+                return []
+            for stream in self._pending.streams():
+                if stream.resource.id == kind.id and matches([stream.namespace or "*"], namespace):
+                    pages = self._api.pages(kind, namespace, selector=stream.selector)
+                    if any(item["metadata"]["uid"] == metadata["uid"] for items, _ in pages for item in items):
+                        return [f"the watcher has not seen {kind.id} {metadata['name']}"]
+            return []
+
+        if self._process:
+            self._wait("catch up", left, _WAIT_SECONDS)
+
+    def _wait(self, goal: str, left: Callable[[], list[str]], timeout: float) -> None:
+        __tracebackhide__ = True
+        if self._process is None:
+            raise UsageError("The operator is stopped. Call start() first.")
+        deadline = time.monotonic() + timeout
+        while (status := self._process.poll()) is None:
+            began = time.monotonic()
+            if not (reasons := left()):
+                return
+            if time.monotonic() > deadline:
+                raise NotSettled(self._report(f"{self.name} did not {goal} within {timeout:g} s.", reasons))
+            time.sleep(max(_POLL, min(time.monotonic() - began, 0.5)))  # leaves the operator its share of the CPU
+        raise NotSettled(self._report(f"{self.name} has exited with status {status}.", []))
+
+    def _report(self, headline: str, reasons: list[str]) -> str:
+        troubles = [*self._pending.troubles(State.WAITING, State.RETRYING, State.FAILED).values()]
+        sections = {
+            "Left to do:": _some(reasons),
+            "Waiting or failing:": _some(troubles),
+            "The log ends:": self.log.splitlines()[-_LOG_LINES:],
+        }
+        parts = ("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
+        return "\n".join([headline, *parts])
+
+    def _clean_up(self) -> None:
+        """Other tests share the cluster, and their operators may watch all of it."""
+        self._remove_applied()
+        for resource, namespace in self._watched:
+            if resource.namespaced or self._api.get(_CRDS, None, resource.id):
+                with suppress(NotFound):
+                    for items, _ in self._api.pages(resource, namespace or self.namespace):
+                        for metadata in (item["metadata"] for item in items):
+                            self._remove(resource, metadata.get("namespace"), metadata["name"])
+
+
+def _some(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_REASONS
+    return [*lines[:_MOST_REASONS], f"and {more} more"] if more > 0 else lines
