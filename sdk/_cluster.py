@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock._conditions import status_text, with_condition
 from oarlock._context import current
+from oarlock._filters import Presence
 from oarlock._options import ResourceName
 from oarlock._patch import Patch
 from oarlock.common.errors import UsageError
@@ -37,10 +38,12 @@ def get(resource: ResourceName, name: str, *, namespace: str | None = None) -> J
 def list(
     resource: ResourceName, *, namespace: str | None = None, labels: Mapping[str, Any] | None = None
 ) -> builtins.list[Json]:
-    """The objects of a kind that have these labels."""
+    """The objects of a kind that have these labels: beside the object being handled, or with "*" in any namespace."""
     call = current("list")
     if labels is not None and not isinstance(labels, Mapping):
         raise UsageError(f'list() takes labels= as a mapping such as {{"app": "web"}}, not {labels!r}.')
+    if not all(isinstance(value, str | Presence) for value in (labels or {}).values()):
+        raise UsageError(f"list() takes strings, PRESENT and ABSENT as the values of labels=, not {labels!r}.")
     return call.services.list(call, resource, namespace, None if labels is None else dict(labels))
 
 

@@ -5,6 +5,7 @@ what was `sent` and what was `stored`. While both digests still hold, applying a
 """
 
 import hashlib
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from oarlock.workers.watched import Reader, place, receipt_key
 _MOST_RECEIPTS = 4096
 _PRUNED_FOR = 600.0  # far longer than a watch that counts as alive can lag
 _SERVERS_OWN = ("resourceVersion", "uid", "generation", "creationTimestamp", "managedFields", "selfLink")
+_NOT_PLAIN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 class Applier:
@@ -49,7 +51,7 @@ class Applier:
         if body is None or not _digests(manifest, body).items() <= before.items():
             params = {"fieldManager": self._manager, "force": str(bool(force)).lower(), "fieldValidation": "Strict"}
             path, type = resource.path(namespace, name), "application/apply-patch+yaml"
-            body = self._api.request("PATCH", path, params=params, body=manifest, content_type=type)
+            body = self._api.request("PATCH", path, params=params, body=_yaml(manifest), content_type=type)
             metadata = self._reader.received(resource, body)["metadata"]
             receipt = {"uid": metadata["uid"], "version": metadata["resourceVersion"], **_digests(manifest, body)}
             if owned and (before.get("uid") != metadata["uid"] or "awaited" in before):
@@ -113,13 +115,18 @@ def _checked_owner(call: Call, what: str, namespace: str | None) -> Json:
 
 
 def _refuse_theft(child: Json, owner: Json) -> None:
-    """All objects apply as one field manager, so two that want the same child would take it from each other for ever."""
+    """There is one field manager, so two objects that want one child would take it from each other for ever."""
     for other in _owners(child).values():
         if other.get("controller") and (other["kind"], other["name"]) != (owner["kind"], owner["metadata"]["name"]):
             raise UsageError(
                 f"{child['kind']} {child['metadata']['name']!r} belongs to {other['kind']} {other['name']!r}."
                 " Give each object's children names of their own, or pass adopt=False for one that they share."
             )
+
+
+def _yaml(manifest: Json) -> bytes:
+    """JSON, which the server reads as YAML. That refuses a few characters that JSON allows, and folds others."""
+    return _NOT_PLAIN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", orjson.dumps(manifest).decode()).encode()
 
 
 def _owners(body: Json) -> dict[str, Json]:
