@@ -67,8 +67,7 @@ class Code:
             raise UsageError(f"{error}\nAlso: {lack}" if lack else str(error)) from None
         if lack and not registry.of(Trigger.LOGIN):
             raise lack
-        dialect = oarlock.kopf.dialect(self.kopf_flags) if oarlock.kopf.imported() else Dialect()
-        return registry, dialect, credentials
+        return registry, oarlock.kopf.dialect(self.kopf_flags), credentials
 
 
 def needs_of(registry: Registry, options: Options, dialect: Dialect) -> Json:

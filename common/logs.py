@@ -19,7 +19,7 @@ _INDISCREET = (
     *("websocket", "httpcore", "hpack", "botocore", "redis", "rq", "watchfiles"),
 )
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "k8s_ref"}  # the last repeats `object`
 
 
 def configure(level: int = logging.INFO, format: str = "text", *, internals: bool = False) -> None:
@@ -34,6 +34,12 @@ def configure(level: int = logging.INFO, format: str = "text", *, internals: boo
     for name in (*_INDISCREET, "asyncio"):
         logging.getLogger(name).setLevel(max(level, logging.WARNING))
     logging.captureWarnings(True)
+
+
+def send_objects_to(logger: logging.Logger) -> None:
+    """Have lines about objects logged there from now on."""
+    global _OBJECTS  # noqa: PLW0603
+    _OBJECTS = logger
 
 
 def name_process(name: str) -> None:

@@ -75,6 +75,7 @@ class Handler:
     trigger: Trigger
     selector: Selector | None = None  # None for those that belong to no kind, such as startup
     param: Any = None
+    shares_id: bool = False  # other functions may have its id, and then count as one handler with it
 
     # Filters. None stands for "not given".
     labels: Mapping[str, Any] | None = None

@@ -52,7 +52,7 @@ def check_ids(handlers: Iterable[Handler]) -> None:
 
 
 def _check_pair(first: Handler, second: Handler) -> None:
-    if inspect.unwrap(first.fn) == inspect.unwrap(second.fn):
+    if inspect.unwrap(first.fn) == inspect.unwrap(second.fn) or (first.shares_id and second.shares_id):
         return
     if first.trigger != second.trigger and {first.trigger, second.trigger} & _APART:
         return

@@ -65,6 +65,8 @@ class Pass:
             raise ObjectGone
         if self._needs_live_body():
             subject.refresh()
+        if notes.is_overtaken(subject.stored):
+            notes.pending = None
         if notes.pending:
             self._record(notes.pending)
 
@@ -94,6 +96,7 @@ class Pass:
         resource = subject.kind.resource
         return (
             resource.secret
+            or subject.notes.pending is not None
             or "unlisted" in subject.claim.marks
             or subject.body["apiVersion"] != resource.api_version
             or (subject.notes.stale and sightings.is_unseen(subject))
@@ -125,7 +128,7 @@ class Pass:
         if agenda.finalizer and not subject.finalized:
             agenda = save(subject)
         if agenda.record and not subject.record:
-            subject.record = agenda.record  # it says which state the first handler saw
+            subject.draft(agenda.record)
         if self.runtime.venue is None:
             for outcome in daemons.sync(subject, [] if self._hold and self._hold.failing else agenda.daemons):
                 agenda = self._record(outcome) or agenda
@@ -154,7 +157,7 @@ class Pass:
                 subject.logger.info("Handler %r waits: %s.", handler.id, wait.reason)
             return None
 
-        if task.cause is Cause.UPDATE and subject.record:
+        if task.cause in (Cause.UPDATE, Cause.RECONCILE) and subject.record:
             runtime.claims.starting(subject.claim, f"{subject.record.serial}:{handler.id}")
         if not runtime.lease.valid():
             raise LeaseLost("the lease has run out")
@@ -304,6 +307,7 @@ class Pass:
     def _completed(self, release: Release) -> Release:
         subject, claim, runtime = self.subject, self.subject.claim, self.runtime
         subject.notes.pending = self._storable(subject.notes.pending)
+        subject.notes.pending_on = subject.notes.record.serial if subject.notes.pending and subject.notes.record else 0
         release.notes = subject.notes.encode()
         release.body = slim(subject.kind.resource, subject.body) if subject.fetched else b""
         runtime.daemons.show(subject)

@@ -57,7 +57,7 @@ class Worker:
             if self._single:
                 self._stand_by(stop)
             program.start(stop, throttle_for(self._store, program.options.api_qps))
-            program.dialect.wait_for_predecessor(program.api, stop)
+            program.dialect.wait_for_predecessor(program.api, stop, program.options.namespaces)
 
             runtime = Runtime(program, self._store, self._claims, self._lease)
             router = Router(runtime, self._replace_process)

@@ -41,8 +41,8 @@ class Credentials:
     def load(cls, kubeconfig: str | None = None) -> Self:
         """Use the given files, else those in KUBECONFIG, else the Pod's service account, else ~/.kube/config."""
         named = kubeconfig or os.environ.get("KUBECONFIG")
-        if not named and os.environ.get("KUBERNETES_SERVICE_HOST") and (_SERVICE_ACCOUNT / "token").exists():
-            return cls(_service_account(), _service_account, in_cluster=True)
+        if not named and (own := cls.of_pod()):
+            return own
         names = named or "~/.kube/config"
         paths = [Path(name).expanduser().absolute() for name in names.split(os.pathsep) if name]
         paths = [path for path in paths if path.exists()]
@@ -61,6 +61,13 @@ class Credentials:
             return login
 
         return cls(first, read_again)
+
+    @classmethod
+    def of_pod(cls) -> Self | None:
+        """Those of the service account, in a Pod that has one."""
+        if os.environ.get("KUBERNETES_SERVICE_HOST") and (_SERVICE_ACCOUNT / "token").exists():
+            return cls(_service_account(), _service_account, in_cluster=True)
+        return None
 
     @property
     def server(self) -> str:

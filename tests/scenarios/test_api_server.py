@@ -179,7 +179,7 @@ def test_a_crd_may_come_late_go_and_come_back(crd, fleet, kube):
 
 def test_throttling_repeats_no_handler(crd, fleet, http_relay):
     widgets = crd()
-    fleet.write(ALL, widgets=widgets)
+    fleet.write(ALL.partition("@oarlock.on.event")[0], widgets=widgets)
     fleet.run(kubeconfig=http_relay.kubeconfig, processes=2)
     eventually(lambda: any(request.watch for request in http_relay.requests))
     throttling = http_relay.fail(429, times=float("inf"), retry_after=2, when=lambda request: not request.watch)
@@ -188,7 +188,7 @@ def test_throttling_repeats_no_handler(crd, fleet, http_relay):
     fleet.wait_for_calls("make", 10)
 
     def throttled():
-        return [request.time for request in http_relay.requests if request.status == 429]
+        return [request.time for request in http_relay.requests if request.status == 429 and request.method == "PATCH"]
 
     eventually(lambda: throttled()[-1] - throttled()[0] >= 20)
     throttling.times = 0

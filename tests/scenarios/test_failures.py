@@ -218,7 +218,7 @@ def test_an_object_that_wakes_itself_is_slowed(crd, fleet, decorator):
     fleet.run()
     widgets.create("a", spec={"turn": 0})
 
-    fleet.wait_for_log("keeps waking itself: spec.turn changes each time that spin runs. The next pass is in 2.0 s")
+    fleet.wait_for_log("keeps waking itself: spec.turn changes each time that spin\\S* runs. The next pass is in 2.0 s")
     assert len(fleet.calls("spin")) < 30
 
 

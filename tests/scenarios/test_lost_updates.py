@@ -1,5 +1,7 @@
 """Changes that come at the worst moment: during a handler, behind a lagging watch, or from the handler itself."""
 
+import pytest
+
 from support import consistently, eventually, overlaps
 
 OWN_CLIENT = """
@@ -197,7 +199,8 @@ def test_a_handlers_patch_wakes_the_others_but_not_itself(crd, fleet):
     assert [call.handler for call in fleet.calls()] == ["count", "watch"]
 
 
-def test_an_edit_during_creation_reaches_the_update_handler(crd, fleet):
+@pytest.mark.parametrize("shown", [False, True], ids=["before any write", "while Processing"])
+def test_an_edit_during_creation_reaches_the_update_handler(crd, fleet, shown):
     widgets = crd()
     slow = """
     @oarlock.on.create(*$widgets)
@@ -213,7 +216,9 @@ def test_an_edit_during_creation_reaches_the_update_handler(crd, fleet):
     fleet.write(OWN_CLIENT + slow, widgets=widgets)
     fleet.run()
     widgets.create("w", spec={"size": 1})
-    widgets.wait_for_state("w", "Processing")
+    fleet.wait_for_calls("make", finished=None)
+    if shown:
+        widgets.wait_for_state("w", "Processing")
     widgets.patch("w", spec={"size": 2})
     fleet.open("go")
 

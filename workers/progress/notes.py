@@ -1,6 +1,6 @@
 """What one pass leaves in Redis for the next. All of it can be lost at the price of some repeated work."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import orjson
@@ -14,6 +14,7 @@ from oarlock.workers.progress.record import Record
 class Notes:
     record: Record | None = None  # with all its values; it restores an erased annotation
     pending: Outcome | None = None  # its write was refused, and comes before anything else
+    pending_on: int = 0  # the record's serial when that was last tried
 
     unsure: bool = False  # a handler may have written through its own client since this body
     stale: bool = False  # even the runtime's own last write may be missing from this body
@@ -37,6 +38,15 @@ class Notes:
     hold: list[Any] | None = None  # [until, reason, digest]: no handler runs; with a digest, until an edit at most
     restores: int = 0  # times in a row that our annotations had to be put back
     restored: float = 0.0  # the last of them
+
+    def is_overtaken(self, stored: Record | None) -> bool:
+        """Whether the pending outcome has been written after all: with no answer, or by a pass whose notes are lost."""
+        if self.pending is None or stored is None or stored.serial <= self.pending_on:
+            return False
+        # A single write that got no answer may also have been another, such as that of `Processing`.
+        ours, found = self.pending.entry, stored.entry(self.pending.handler)
+        arrived = ours is not None and replace(found, baseline=ours.baseline, tried=ours.tried) == ours
+        return arrived or stored.serial > self.pending_on + 1
 
     def encode(self) -> bytes:
         data = {name: value for name in self.__slots__ if (value := getattr(self, name))}

@@ -22,6 +22,12 @@ elseif args.unlock then
   announce()
 elseif args.lock then
   local epoch, topic = current_epoch(), 'lock/' .. args.lock
+  -- A join may have stated a lock just as the pass was giving it back.
+  local former = call('HGET', hash, 'named')
+  if former and former ~= args.lock then
+    unlock_named(key, former)
+    announce()
+  end
   local oldest = call('ZRANGE', K.waiters .. topic, 0, 0)[1]
   -- Early in an epoch, a lock that looks free may have a holder who has yet to say so.
   if not epoch or now < tonumber(epoch.hold_until) or (oldest or key) ~= key

@@ -13,7 +13,7 @@ end
 
 local held = {}
 for _, claim in ipairs(args.held) do
-  held[claim.key] = true
+  held[claim.key] = claim.token
   if args.epoch ~= epoch.id and (someone_else(call('HGET', K.object .. claim.key, 'owner'), args.worker)
       or claim.named and someone_else(call('HGET', K.locks, claim.named), claim.key)) then
     return redis.error_reply('LAPSED lock')
@@ -37,8 +37,10 @@ for i = 1, #shards, 2 do
 end
 for _, shard in ipairs(args.shards) do call('HSET', K.shards, shard, args.worker) end
 
+-- By token, since the exchange whose reply was lost may have released an object and claimed it again.
 for _, key in ipairs(call('ZRANGE', K.running, 0, -1)) do
-  if not held[key] and call('HGET', K.object .. key, 'owner') == args.worker then lapse(key, false) end
+  local o = read(K.object .. key, 'owner', 'lock')
+  if o.owner == args.worker and o.lock ~= held[key] then lapse(key, false) end
 end
 
 -- Within one epoch Redis forgets no lock: one that is missing was given back by a call whose reply was lost.

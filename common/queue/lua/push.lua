@@ -19,8 +19,8 @@ local function push(uid, name, version, lane, deleted, body)
   if o.scope and o.scope ~= args.scope then call('ZREM', K.scope .. o.scope, key) end
   call('ZADD', K.scope .. args.scope, listing, key)
   call('HSET', hash, 'scope', args.scope, 'lane', lane, 'name', name, 'indexed', args.indexed)
+  if not deleted then call('HSET', K.names .. args.kind, name, key) end
   if not o.version or o.unlisted then
-    call('HSET', K.names .. args.kind, name, key)
     if o.unlisted then call('HDEL', hash, 'unlisted') end
     if o.marks then call('PERSIST', hash) end
     if args.listing and not o.version then call('HSET', hash, 'listed', 1) end
@@ -33,6 +33,8 @@ local function push(uid, name, version, lane, deleted, body)
   local foreign = o.epoch ~= epoch.id
   if foreign or (newer(version, o.version) and (deleted or not o.dead)) then
     call('HSET', hash, 'version', version, 'body', body, 'epoch', epoch.id, 'changed', o.changed or now)
+    -- Or else this list is from before our last write. Only a GET can tell.
+    if o.version and newer(o.version, version) then call('HSET', hash, 'marks', union(o.marks, 'stale')) end
     if foreign and o.dead and not deleted then call('HDEL', hash, 'dead') end
     if args.indexed == 1 then feed(key) end
     added = added + 1
