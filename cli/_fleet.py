@@ -1,0 +1,39 @@
+"""What `status`, `pause` and `resume` share: finding the fleet in Redis."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+
+from oarlock.cli import _flags as flags
+from oarlock.cli.main import version_option
+from oarlock.common.errors import UsageError
+from oarlock.common.queue.connection import connect, describe
+from oarlock.common.queue.fleet import operators
+from oarlock.common.queue.store import Store
+
+options = flags.together(flags.name, flags.redis, version_option)
+
+
+def open_store(values: dict[str, Any]) -> Store:
+    if not values["redis"]:
+        raise UsageError(
+            "--redis URL (or OARLOCK_REDIS) is required: the fleet's state is there. "
+            "The private Redis of a plain `oarlock run` is out of reach, so give that the same --redis."
+        )
+    return Store(flags.to_options(values).name, connect(values["redis"]))
+
+
+@contextmanager
+def known_fleet(values: dict[str, Any]) -> Iterator[Store]:
+    """Refuses a name that Redis does not know, since a mistyped one would look like an idle fleet."""
+    store, where = open_store(values), describe(values["redis"])
+    try:
+        if not store.redis.exists(store.keys.epoch):
+            others = ", ".join(operators(store))
+            cure = f"It has: {others}." if others else "Start the operator, or check --redis."
+            raise UsageError(f"Redis at {where} has no operator named {store.operator!r}. {cure}")
+        yield store
+    except redis.RedisError as error:
+        raise UsageError(f"Redis at {where} cannot be used: {str(error).rstrip('.')}. Check --redis.") from None

@@ -1,0 +1,185 @@
+"""`/metrics`, `/healthz` and `/readyz` for the processes of one command, and the path that `--liveness` names."""
+
+import dataclasses
+import logging
+import os
+import secrets
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from urllib.parse import unquote, urlsplit
+
+from oarlock.common.errors import UsageError
+from oarlock.common.options import Options
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.fleet import read_fleet
+from oarlock.common.queue.store import Store
+from oarlock.common.spool import Report, Spool
+from oarlock.web import exposition
+from oarlock.web.health import Harm, Health, Problem, fleet_problems, process_problems
+from oarlock.web.lookout import Lookout, RedisAway
+from oarlock.web.routes import Reply, Route, router
+from oarlock.web.server import Address, Server
+
+logger = logging.getLogger(__name__)
+
+_REDIS_PATIENCE = 0.3  # well within the second that the kubelet waits by default
+_PROBES_FRESH = 10.0
+_PROBES_PATIENCE = 5.0  # after which the earlier results stand in
+_TIDY_SECONDS = 1.0
+
+
+def with_spool(options: Options) -> Options:
+    """Check `metrics` and `liveness`. If either is given, name the folder that `spooling` will make."""
+    if not _ports(options):
+        return options
+    try:
+        temporary = tempfile.gettempdir()
+    except OSError as error:
+        raise _no_folder(error) from None
+    return dataclasses.replace(options, spool=os.path.join(temporary, f"oarlock-spool-{secrets.token_hex(8)}"))
+
+
+@contextmanager
+def spooling(folder: str) -> Iterator[None]:
+    try:
+        os.mkdir(folder, 0o700)
+    except OSError as error:
+        raise _no_folder(error) from None
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def embedded(options: Options) -> Iterator[Options]:
+    """Serve from threads, for one worker and one watcher in this process. They must get the options that it yields."""
+    options = with_spool(options)
+    with ExitStack() as stack:
+        if options.spool:
+            stack.enter_context(spooling(options.spool))
+            stack.enter_context(Endpoint(options, {"worker": 1, "watcher": 1}).serving())
+        yield options
+
+
+class Endpoint:
+    """`expected` is how many processes of each role must run for the command to be ready."""
+
+    def __init__(self, options: Options, expected: Mapping[str, int]) -> None:
+        assert options.spool
+        store = Store(options.name, connect(options.redis))
+        self._options = options
+        self._expected = expected
+        self._spool = Spool(options.spool)
+        self._members = Lookout(partial(read_fleet, store, work=False))
+        self._fleet = Lookout(partial(read_fleet, store))
+
+    @property
+    def deserted(self) -> bool:
+        return not self._spool.read()[0]
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for address, path in _ports(self._options).items():
+                routes: dict[str, Route] = {"/metrics": self._metrics, "/healthz": self._live, "/readyz": self._ready}
+                if path:
+                    routes[path] = self._probes
+                server = stack.enter_context(Server(router(routes), address, grace=1))
+                logger.info("Serving %s at %s.", ", ".join(routes), server.url)
+            ended = threading.Event()
+            stack.callback(ended.set)
+            threading.Thread(target=self._tidy, args=(ended,), name="spool", daemon=True).start()
+            yield
+
+    def _tidy(self, ended: threading.Event) -> None:
+        """Reading removes the files of processes that have ended, which must happen even if nobody scrapes."""
+        while not ended.wait(_TIDY_SECONDS):
+            self._spool.read()
+
+    def _metrics(self, _query: object) -> Reply:
+        living, counters = self._spool.read()
+        families = list(exposition.of_processes(living, counters))
+        if _watching(living):
+            families += exposition.of_fleet(self._fleet)
+        return exposition.render(self._options.name, families)
+
+    def _live(self, _query: object) -> Reply:
+        health = self._health()
+        return Reply.json(health.as_json(), 200 if health.live else 503)
+
+    def _ready(self, _query: object) -> Reply:
+        health = self._health()
+        return Reply.json(health.as_json(), 200 if health.ready else 503)
+
+    def _probes(self, _query: object) -> Reply:
+        health = self._health()
+        return Reply.json(health.probes) if health.live else Reply.json(health.as_json(), 503)
+
+    def _health(self) -> Health:
+        living = self._probed()
+        problems = list(process_problems(living, self._expected, time.monotonic()))
+        try:
+            problems += fleet_problems(self._members.look(_REDIS_PATIENCE), watching=_watching(living))
+        except RedisAway as error:
+            problems.append(Problem(str(error), Harm.UNREADY))
+        processes = {f"{report.role} {report.pid}": report.state for report in living}
+        return Health(problems, processes, next((report.probes["results"] for report in living if report.probes), {}))
+
+    def _probed(self) -> list[Report]:
+        """The living, once their probes' results are fresh."""
+        living, now = self._spool.read()[0], time.monotonic()
+        if not _unanswered(living, now - _PROBES_FRESH):
+            return living
+        asked = self._spool.ask_for_probes()
+        while waiting := _unanswered(living, asked):
+            if time.monotonic() > min(asked, *waiting) + _PROBES_PATIENCE:
+                break
+            time.sleep(0.02)
+            living = self._spool.read()[0]
+        return living
+
+
+def _unanswered(living: list[Report], since: float) -> list[float]:
+    """For each process whose probes have not ended since then: when it began them, or else last said anything."""
+    return [r.probes["running"] or r.at for r in living if r.probes and (r.probes["at"] or since) <= since]
+
+
+def _watching(living: list[Report]) -> bool:
+    return any(report.role == "watcher" and report.state == "working" for report in living)
+
+
+def _ports(options: Options) -> dict[Address, str | None]:
+    """Where to listen, and the path of the probes' results there."""
+    ports: dict[Address, str | None] = {}
+    if options.metrics:
+        everywhere = options.metrics.startswith(":")
+        ports[Address.parse(f"0.0.0.0{options.metrics}" if everywhere else options.metrics, "--metrics")] = None
+    if options.liveness:
+        address, path = _liveness(options.liveness)
+        if clash := next((other for other in ports if other.port == address.port != 0 and other != address), None):
+            raise UsageError(f"--metrics has {clash} and --liveness has {address}. Give one host, or two ports.")
+        ports[address] = path
+    return ports
+
+
+def _liveness(url: str) -> tuple[Address, str]:
+    try:
+        parts = urlsplit(url)
+        address = Address(parts.hostname or "localhost", 80 if parts.port is None else parts.port)
+    except ValueError:
+        parts = None
+    if parts is None or parts.scheme != "http" or parts.path == "/metrics":
+        raise UsageError(
+            f"--liveness takes a plain HTTP URL like http://0.0.0.0:8080/healthz, at any path but /metrics, not {url!r}."
+        )
+    return address, unquote(parts.path, "latin-1") or "/"  # as WSGI spells paths
+
+
+def _no_folder(error: OSError) -> UsageError:
+    return UsageError(f"--metrics and --liveness need a writable temporary directory ({error}). Set TMPDIR to one.")

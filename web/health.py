@@ -1,0 +1,101 @@
+"""Judges health. Liveness fails only over what a restart can cure; readiness, over what stops this command's work."""
+
+import enum
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from oarlock.common.queue.fleet import Fleet
+from oarlock.common.resources import Json
+from oarlock.common.spool import Report
+
+_SILENT_PROCESS = 60.0
+_SILENT_WATCH = 60.0  # three times what it takes to replace a dead connection
+_SLOW_PROBE = 30.0
+_MOST_WATCHES = 10  # that are named; an outage fails one for each kind and namespace
+
+
+class Harm(enum.IntEnum):
+    NOTE = 1
+    UNREADY = 2
+    DEAD = 3
+
+
+class Problem(NamedTuple):
+    text: str
+    harm: Harm = Harm.NOTE
+
+
+@dataclass(frozen=True)
+class Health:
+    problems: Sequence[Problem]
+    processes: Json = field(default_factory=dict)
+    probes: Json = field(default_factory=dict)
+
+    @property
+    def live(self) -> bool:
+        return all(problem.harm < Harm.DEAD for problem in self.problems)
+
+    @property
+    def ready(self) -> bool:
+        return all(problem.harm < Harm.UNREADY for problem in self.problems)
+
+    def as_json(self) -> Json:
+        return {
+            "status": "failing" if not self.live else "degraded" if self.problems else "ok",
+            "live": self.live,
+            "ready": self.ready,
+            "problems": list(dict.fromkeys(problem.text for problem in self.problems)),
+            "processes": self.processes,
+            "probes": self.probes,
+        }
+
+
+def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]:
+    """`watching` says that the active watcher is one of our own processes."""
+    if fleet.paused_for is not None:
+        yield Problem("The fleet is paused: changes are queued, and not handled until `oarlock resume`.")
+    if not fleet.known:
+        yield Problem("Redis holds nothing under this name. The operator has not started, or --name is not its name.")
+        return
+    if fleet.watcher is None:
+        yield Problem("No watcher is active, so changes in the cluster go unseen.")
+    if not any(member.role == "worker" for member in fleet.members.values()):
+        yield Problem("No worker is at work, so nothing is handled.")
+    elif unowned := fleet.shards[1] - fleet.shards[0]:
+        yield Problem(f"Shards without a worker: {unowned}. Their objects wait.")
+    if fleet.held_for:
+        yield Problem("Redis was emptied or replaced. Claims wait for one lease, while everything is listed anew.")
+    for selector in fleet.missing:
+        yield Problem(f"The API server has no kind for {selector}, or does not say. Is its CRD installed?")
+    for name, queue in fleet.work.jobs.items():
+        if queue.queued and not queue.workers:
+            yield Problem(f"Nobody serves the queue {name!r}. Start `oarlock jobs`.")
+
+    broken = [w for w in fleet.watches if w.state == "failing" or fleet.silence(w) > _SILENT_WATCH]
+    harm = Harm.UNREADY if watching else Harm.NOTE
+    for watch in broken[:_MOST_WATCHES]:
+        where = f" in {watch.namespace}" if watch.namespace else ""
+        yield Problem(f"Cannot watch {watch.kind}{where}: {watch.error or 'it gives no sign of life'}", harm)
+    if len(broken) > _MOST_WATCHES:
+        yield Problem(f"More watches that fail: {len(broken) - _MOST_WATCHES}.", harm)
+
+
+def process_problems(living: Sequence[Report], expected: Mapping[str, int], now: float) -> Iterator[Problem]:
+    """`expected` is how many processes of each role the command keeps."""
+    running = Counter(report.role for report in living)
+    for role, count in expected.items():
+        if running[role] < count:
+            yield Problem(f"Only {running[role]} of {count} {role} processes have started.", Harm.UNREADY)
+    for report in living:
+        who = f"The {report.role} process {report.pid}"
+        if now - report.at > _SILENT_PROCESS:
+            yield Problem(f"{who} has been silent for {now - report.at:.0f} s.", Harm.DEAD)
+        elif report.state in ("starting", "stopping"):
+            yield Problem(f"{who} is {report.state}.", Harm.UNREADY)
+        if report.probes:
+            for probe in report.probes["failed"]:
+                yield Problem(f"The probe {probe!r} failed in process {report.pid}. The log says why.", Harm.DEAD)
+            if now - (report.probes["running"] or now) > _SLOW_PROBE:
+                yield Problem(f"{who} has been in a probe for over {_SLOW_PROBE:g} s.", Harm.DEAD)

@@ -1,0 +1,66 @@
+"""Reads Redis on behalf of HTTP requests, which share the answers and never have to wait for a silent server."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+import redis
+
+from oarlock.common.errors import OarlockError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LONGEST_READ = 2.0  # seconds after which the answer before it no longer stands in for one that has not come
+
+
+class RedisAway(OarlockError):
+    """Its message is a sentence for whoever is on call."""
+
+    @classmethod
+    def over(cls, error: object) -> "RedisAway":
+        return cls(f"Redis does not answer: {str(error).rstrip('.')}.")
+
+
+class Lookout(Generic[T]):
+    """Calls `read` only when asked, in one thread at a time, and keeps its answer for `fresh` seconds."""
+
+    def __init__(self, read: Callable[[], T], fresh: float = 0.5) -> None:
+        self._read = read
+        self._fresh = fresh
+        self._lock = threading.Lock()
+        self._latest: Future[T] | None = None
+        self._earlier: Future[T] | None = None
+        self._began = self._ended = 0.0
+
+    def look(self, patience: float = 5.0) -> T:
+        """Raises `RedisAway`."""
+        with self._lock:
+            if self._latest is None or (self._latest.done() and time.monotonic() - self._ended > self._fresh):
+                self._earlier, self._latest, self._began = self._latest, Future(), time.monotonic()
+                threading.Thread(target=self._fetch, args=(self._latest,), name="lookout", daemon=True).start()
+            latest, earlier, began = self._latest, self._earlier, self._began
+        try:
+            return latest.result(patience)
+        except TimeoutError:
+            if earlier and time.monotonic() - began < _LONGEST_READ:
+                return earlier.result()
+            raise RedisAway.over("timed out") from None
+
+    def _fetch(self, answer: Future[T]) -> None:
+        try:
+            try:
+                value = self._read()
+            finally:
+                self._ended = time.monotonic()
+        except (redis.RedisError, OSError) as error:
+            answer.set_exception(RedisAway.over(error))
+        except Exception as error:
+            logger.exception("What Redis holds could not be read.")
+            answer.set_exception(RedisAway(f"What Redis holds could not be read ({type(error).__name__})."))
+        else:
+            answer.set_result(value)

@@ -1,0 +1,79 @@
+"""What `oarlock web` shows of the fleet: its metrics, the status page and the page's JSON."""
+
+from collections.abc import Mapping
+from functools import partial
+from importlib.resources import files
+from wsgiref.types import WSGIApplication
+
+from oarlock.common.queue.fleet import TROUBLE, read_fleet, read_trouble
+from oarlock.common.queue.store import Store
+from oarlock.web import exposition
+from oarlock.web.health import Health, Problem, fleet_problems
+from oarlock.web.lookout import Lookout, RedisAway
+from oarlock.web.overview import Search, overview, without_redis
+from oarlock.web.routes import Reply, Route, router
+
+_ASSETS = {
+    "/": ("status.html", "text/html"),
+    "/status.css": ("status.css", "text/css"),
+    "/status.js": ("status.js", "text/javascript"),
+}
+_REDIS_PATIENCE = 0.3
+_MOST_ITEMS = 1000
+_LONGEST_SEARCH = 200
+
+
+def app(store: Store) -> WSGIApplication:
+    """Starts no thread until it is asked something, so it may be made before a fork."""
+    members = Lookout(partial(read_fleet, store, work=False))
+    fleet = Lookout(partial(read_fleet, store))
+    troubles = Lookout(partial(read_trouble, store), fresh=1.5)
+
+    def status(query: Mapping[str, str]) -> Reply:
+        try:
+            search = _search(query)
+        except ValueError as error:
+            return Reply.json({"error": str(error)}, 400)
+        try:
+            return Reply.json(overview(store.operator, fleet.look(), troubles.look(), search))
+        except RedisAway as error:
+            return Reply.json(without_redis(store.operator, str(error)), 503)
+
+    def health(_query: object) -> Reply:
+        """Always well: this page is where one reads what is wrong, and admission webhooks need no Redis."""
+        try:
+            problems = list(fleet_problems(members.look(_REDIS_PATIENCE)))
+        except RedisAway as error:
+            problems = [Problem(str(error))]
+        return Reply.json(Health(problems).as_json())
+
+    return router(
+        {
+            **{path: _asset(*asset) for path, asset in _ASSETS.items()},
+            "/status.json": status,
+            "/metrics": lambda _: exposition.render(store.operator, exposition.of_fleet(fleet)),
+            "/healthz": health,
+            "/readyz": health,
+        }
+    )
+
+
+def _asset(name: str, type: str) -> Route:
+    reply = Reply((files(__package__) / name).read_bytes(), f"{type}; charset=utf-8")
+    return lambda _: reply
+
+
+def _search(query: Mapping[str, str]) -> Search:
+    words, state = query.get("q", ""), query.get("state", "")
+    if len(words) > _LONGEST_SEARCH:
+        raise ValueError(f"q takes at most {_LONGEST_SEARCH} characters.")
+    if state and state not in TROUBLE:
+        raise ValueError(f"state takes one of {', '.join(TROUBLE)}.")
+    return Search(words, state, _number(query, "offset", 0, 10**9), _number(query, "limit", 100, _MOST_ITEMS))
+
+
+def _number(query: Mapping[str, str], name: str, default: int, most: int) -> int:
+    text = query.get(name, str(default))
+    if not (text.isdecimal() and len(text) <= 10 and int(text) <= most):
+        raise ValueError(f"{name} takes a whole number from 0 to {most}.")
+    return int(text)
