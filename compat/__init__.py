@@ -1,16 +1,6 @@
-"""The interface of kopf, on the engine of Oarlock."""
+"""The interface of kopf, on the engine of Oarlock. `install()` makes `import kopf` give it."""
 
-from typing import Any
+from oarlock.kopf._dialect import dialect
+from oarlock.kopf._importer import imported, install
 
-from oarlock.workers.dialect import Dialect
-
-
-def install() -> None: ...
-
-
-def imported() -> bool:
-    return False
-
-
-def dialect(flags: Any) -> Dialect:
-    return Dialect()
+__all__ = ["dialect", "imported", "install"]

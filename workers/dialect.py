@@ -1,11 +1,13 @@
 """Where the engine lets another framework's conventions in. This class is Oarlock's own, and changes nothing."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock._settings import Settings
+from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
+from oarlock.common.kube.login import Login
 from oarlock.common.plan import Affinity
 from oarlock.common.resources import Json
 from oarlock.workers.progress.record import Record
@@ -24,16 +26,29 @@ class Dialect:
     former_finalizers: Collection[str] = ()
     """Finalizers that stand for ours, and are replaced by it."""
 
+    activity_logger = "oarlock.activities"
+    """The parent of the loggers that startup, cleanup, login and probe handlers get."""
+
+    login_configures_client = True
+    """Whether what a login handler returns also becomes the `kubernetes` package's default."""
+
     def new_settings(self) -> Any:
         """The startup handlers' `settings`."""
         return Settings()
 
     def read_settings(self, settings: Any) -> Settings:
         """What the startup handlers have made of them, in the engine's terms."""
-        assert isinstance(settings, Settings)
+        if not isinstance(settings, Settings):
+            raise UsageError(f"settings= must be an oarlock.Settings, not a {type(settings).__name__}.")
         return settings
 
-    def wait_for_predecessor(self, api: Api, stop: threading.Event) -> None:
+    def read_logins(self, results: Sequence[Any]) -> Login:
+        """The one to use, of those that the login handlers have returned."""
+        if not isinstance(login := results[0], Login):
+            raise UsageError(f"A login handler returned a {type(login).__name__}. Return an oarlock.Login, or None.")
+        return login
+
+    def wait_for_predecessor(self, api: Api, stop: threading.Event, namespaces: Sequence[str] = ()) -> None:
         """Block while something else runs this operator. Called after startup, before any object is claimed."""
 
     def inherit(self, kind: "Kind", body: Json, fetch: Callable[[], Json | None]) -> Record | None:

@@ -16,12 +16,14 @@ from oarlock._views import Memo
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
+from oarlock.common.kube.login import Login
 from oarlock.common.kube.pacing import pace_clients
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.workers.arguments import try_arguments
 from oarlock.workers.dialect import Dialect
 from oarlock.workers.indices import Indices
+from oarlock.workers.login import log_in
 from oarlock.workers.loop import Loop
 from oarlock.workers.memos import Memos
 from oarlock.workers.progress.outcome import after_failure, describe, is_ignored
@@ -63,14 +65,16 @@ class Program:
         self.services = Services()
         self.settings = Settings()
         self.handlers_settings = dialect.new_settings() if settings is None else settings
+        self.started = False  # its startup handlers have all run
         self._credentials = credentials
 
     def start(self, stop: threading.Event, throttle: Callable[[], None] | None = None) -> None:
         """Raises `UsageError` if a startup handler fails for good, and `Stopped`."""
         for handler in self.activities(Trigger.STARTUP):
             self.run_until_done(handler, stop)
+        self.started = True
         self.settings = self.dialect.read_settings(self.handlers_settings)
-        credentials = self._credentials or Credentials.load()
+        credentials = self._log_in(stop)
         pace_clients(credentials.server, throttle)
         self.api = Api(credentials, metrics=self.metrics, pool_size=self.options.threads, throttle=throttle)
         self.services.start(self.api, self.options.name, self.settings)
@@ -105,7 +109,7 @@ class Program:
             arguments = {
                 **self.indices.views,
                 **try_arguments(handler, entry, time.time()),
-                "logger": logging.getLogger(f"{logger.name}.{handler.trigger}"),
+                "logger": logging.getLogger(f"{self.dialect.activity_logger}.{handler.trigger}"),
                 "memo": self.memos.shared,
                 "activity": handler.trigger,
                 "settings": self.handlers_settings,
@@ -131,3 +135,17 @@ class Program:
                     raise Stopped from None
             finally:
                 CURRENT.reset(token)
+
+    def _log_in(self, stop: threading.Event) -> Credentials:
+        if not self.registry.of(Trigger.LOGIN):
+            return self._credentials or Credentials.load()
+        credentials = log_in(self._ask_for_login, stop)
+        if self.dialect.login_configures_client:
+            credentials.install()
+        return credentials
+
+    def _ask_for_login(self, stop: threading.Event) -> Login:
+        results = [self.run_until_done(handler, stop) for handler in self.activities(Trigger.LOGIN)]
+        if not (logins := [result for result in results if result is not None]):
+            raise UsageError("No login handler returned credentials. Have one do so, or remove them all.")
+        return self.dialect.read_logins(logins)

@@ -1,0 +1,132 @@
+"""A whole operator in the threads of someone else's process: what `oarlock run` does, without its supervisor."""
+
+import asyncio
+import dataclasses
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import redis
+
+from oarlock._handlers import Trigger
+from oarlock._registry import Registry
+from oarlock._views import Memo
+from oarlock.cli._watching import watching
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.metrics import Metrics
+from oarlock.common.options import Options
+from oarlock.common.queue.connection import connect, wait_until_ready
+from oarlock.common.queue.leases import Leases
+from oarlock.common.queue.store import LeaseLost, Store
+from oarlock.sandbox.redis import RedisServer
+from oarlock.workers.dialect import Dialect
+from oarlock.workers.lease import Lease
+from oarlock.workers.program import Program
+from oarlock.workers.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Embedded:
+    registry: Registry
+    options: Options
+    dialect: Dialect
+    memo: Any = None
+    settings: Any = None
+
+    def run(self, loop: asyncio.AbstractEventLoop, stop: threading.Event, on_ready: Callable[[], None]) -> None:
+        """Block until `stop` is set and everything has ended. Async handlers run on `loop`."""
+        self._check()
+        credentials = self._credentials()
+        memo = Memo() if self.memo is None else self.memo
+        replica, started = secrets.token_hex(6), time.time()
+        with ExitStack() as ending:
+            private = None if self.options.redis else ending.enter_context(RedisServer(unix=True))
+            options = dataclasses.replace(self.options, redis=private.url) if private else self.options
+            client = ending.enter_context(connect(options.redis, timeout=min(3.0, options.lease / 3)))
+            wait_until_ready(client, options.redis, stop)
+            store = Store(options.name, client)
+            while not stop.is_set():
+                program = Program(
+                    registry=self.registry,
+                    options=options,
+                    dialect=self.dialect,
+                    credentials=credentials,
+                    metrics=Metrics(),
+                    loop=loop,
+                    memo=memo,
+                    settings=self.settings,
+                )
+                lease = Lease(
+                    f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}", replica, started, options.lease
+                )
+                worker = Worker(program, store=store, lease=lease, on_ready=on_ready)
+                worker.meanwhile = partial(watching, worker.meanwhile)
+                with _renewing(Leases(store), lease, private):
+                    _work(worker, program, stop)
+
+    def _check(self) -> None:
+        if not self.registry.handlers:
+            raise UsageError(
+                "There are no handlers. Import the modules that declare them before starting the operator."
+            )
+        queued = self.options.queue or any(handler.queue for handler in self.registry.handlers)
+        if queued and not self.options.redis:
+            raise UsageError("Handlers with a queue= need `oarlock jobs`. Set OARLOCK_REDIS for both, and start it.")
+
+    def _credentials(self) -> Credentials | None:
+        try:
+            credentials = Credentials.load()
+        except UsageError:
+            if self.registry.of(Trigger.LOGIN):
+                return None
+            raise
+        credentials.install()
+        return credentials
+
+
+def _work(worker: Worker, program: Program, stop: threading.Event) -> None:
+    """One lease's worth. This process is not ours to end, so whatever still runs after it is waited for."""
+    lost = False
+    try:
+        worker.run(stop)
+    except LeaseLost:
+        lost = True
+        logger.warning("The lease is lost. The operator starts again once its running handlers have returned.")
+    worker.join(stop)
+    if lost and program.started:
+        program.clean_up()  # as startup will run again
+
+
+@contextmanager
+def _renewing(leases: Leases, lease: Lease, private: RedisServer | None) -> Iterator[None]:
+    ended = threading.Event()
+
+    def renew() -> None:
+        while not ended.wait(lease.seconds / 10):
+            if private and not private.running:
+                logger.warning("The private Redis has died. Starting another.")
+                private.start()
+            asked_at = time.monotonic()
+            with suppress(redis.RedisError):  # the worker says so
+                if lease.valid() and leases.renew([lease.id], lease.seconds):
+                    lease.extend(asked_at)
+
+    thread = threading.Thread(target=renew, name="lease", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+    # Handlers that outlast the grace period run on, so their locks are left to lapse.

@@ -1,0 +1,40 @@
+"""A watcher inside a worker's process, for where it cannot have a process of its own."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from oarlock.common.kube.api import Api
+from oarlock.common.queue.budget import throttle_for
+from oarlock.watcher.service import Watcher
+from oarlock.workers.runtime import Runtime
+
+logger = logging.getLogger(__name__)
+
+_AFTER_A_FAULT = 1.0
+
+
+@contextmanager
+def watching(around: Callable[[Runtime], AbstractContextManager[object]], runtime: Runtime) -> Iterator[None]:
+    """For `Worker.meanwhile`, around what that was. Like any watcher, it stands by while another leads."""
+    options, metrics, stop = runtime.options, runtime.metrics, threading.Event()
+    api = Api(runtime.api.credentials, metrics=metrics, throttle=throttle_for(runtime.store, options.api_qps))
+
+    def watch() -> None:
+        while not stop.is_set():
+            try:
+                Watcher(options, api, runtime.store, metrics).run(stop)
+            except Exception:
+                logger.exception("The watcher failed, and starts again.")
+                stop.wait(_AFTER_A_FAULT)
+
+    thread = threading.Thread(target=watch, name="watcher", daemon=True)
+    thread.start()
+    try:
+        with around(runtime):
+            yield
+    finally:
+        stop.set()
+        thread.join()
+        api.close()

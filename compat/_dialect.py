@@ -1,0 +1,85 @@
+"""kopf's defaults and its state on objects, as the engine takes them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock._settings import Settings
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.login import Login
+from oarlock.common.plan import Affinity
+from oarlock.common.resources import Json
+from oarlock.kopf import _posting
+from oarlock.kopf._importer import imported
+from oarlock.kopf._login import best_login
+from oarlock.kopf._notices import no_effect
+from oarlock.kopf._peering import wait_for_kopf
+from oarlock.kopf._settings import FINALIZER, OperatorSettings, translate
+from oarlock.kopf._takeover import Takeover
+from oarlock.kopf.flags import Flags
+from oarlock.workers.dialect import Dialect
+from oarlock.workers.kinds import Kind
+from oarlock.workers.progress.record import Record
+
+
+def dialect(flags: Flags | None = None) -> Dialect:
+    """The one for the code that has been loaded."""
+    flags = flags or Flags()
+    if imported():
+        return KopfDialect(flags)
+    if flags.state in ("adopt", "trust"):
+        return Successor(flags)
+    if flags.peering or flags.standalone:
+        no_effect("--peering" if flags.peering else "--standalone", "this code takes nothing over from kopf.")
+    return Dialect()
+
+
+class Successor(Dialect):
+    """For an operator that has been rewritten for Oarlock, and follows a kopf with default settings."""
+
+    def __init__(self, flags: Flags) -> None:
+        self._flags = flags
+        self._follow(OperatorSettings())
+
+    def wait_for_predecessor(self, api: Api, stop: threading.Event, namespaces: Sequence[str] = ()) -> None:
+        peering = self.kopf_settings.peering
+        if not (self._flags.standalone or peering.standalone):
+            name = peering.name if peering.name != "default" else self._flags.peering or "default"
+            wait_for_kopf(api, name, () if peering.clusterwide else namespaces, stop, named=name != "default")
+
+    def inherit(self, kind: Kind, body: Json, fetch: Callable[[], Json | None]) -> Record | None:
+        if self._flags.state == "ignore":
+            return None
+        trusting = self._flags.state == "trust"
+        return Takeover(kind, body, self.kopf_settings.persistence, trusting=trusting).record(fetch)
+
+    def _follow(self, settings: OperatorSettings) -> None:
+        self.kopf_settings = settings
+        self.bookkeeping = settings.persistence.prefixes
+        # With a finalizer of its own, the operator has nothing to do with kopf's default one.
+        inherits = self._flags.state != "ignore" and settings.persistence.finalizer == FINALIZER
+        self.former_finalizers = (FINALIZER,) if inherits else ()
+
+
+class KopfDialect(Successor):
+    affinity = Affinity.parse("single")
+    activity_logger = "kopf.activities"
+    login_configures_client = False
+
+    def new_settings(self) -> OperatorSettings:
+        settings = OperatorSettings()
+        settings.peering.name = self._flags.peering or "default"
+        settings.peering.standalone = self._flags.standalone
+        _posting.obey(settings.posting)
+        return settings
+
+    def read_settings(self, settings: Any) -> Settings:
+        if not isinstance(settings, OperatorSettings):
+            raise UsageError(f"settings= must be a kopf.OperatorSettings, not a {type(settings).__name__}.")
+        self._follow(settings)
+        _posting.obey(settings.posting)
+        return translate(settings)
+
+    def read_logins(self, results: Sequence[Any]) -> Login:
+        return super().read_logins([best_login(results)])

@@ -1,0 +1,76 @@
+"""Waits for a kopf that is still running, as far as its peering object shows."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Any
+
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.errors import ApiError, NotFound
+from oarlock.common.resources import Json, Resource
+
+logger = logging.getLogger(__name__)
+
+_GROUPS = ("kopf.dev", "zalando.org")
+_POLL = 1.0
+_REMIND = 60.0
+
+
+def wait_for_kopf(api: Api, name: str, namespaces: Sequence[str], stop: threading.Event, *, named: bool) -> None:
+    """`namespaces` are those whose peering objects count; with none, the cluster's does."""
+    said = None
+    while not stop.is_set():
+        try:
+            peers = sorted(id for body in _peerings(api, name, namespaces) for id in _live_peers(body))
+            reason = f"kopf still runs as {', '.join(peers)}" if peers else None
+        except ApiError as error:
+            if not error.transient:
+                # Most operators have no peering, and so no right to read it. Nor had their kopf.
+                level = logging.WARNING if named else logging.DEBUG
+                logger.log(level, "Not waiting for kopf, as its peering %r cannot be read: %s", name, error)
+                return
+            reason = f"it cannot be read ({error})"
+        if reason is None:
+            if said is not None:
+                logger.info("The peering %r shows no kopf any more.", name)
+            return
+        if said is None or time.monotonic() - said > _REMIND:
+            said = time.monotonic()
+            logger.warning("Waiting on the peering %r: %s. --standalone starts regardless.", name, reason)
+        stop.wait(_POLL)
+
+
+def _peerings(api: Api, name: str, namespaces: Sequence[str]) -> Iterator[Json]:
+    for group in _GROUPS:
+        resource = Resource(group, "v1", "kopfpeerings" if namespaces else "clusterkopfpeerings")
+        for namespace in namespaces or [None]:  # type: ignore[list-item]
+            if namespace and set(namespace) & set("*?["):
+                try:
+                    found = api.request("GET", resource.path())["items"]
+                except NotFound:
+                    continue
+                for body in found:
+                    if body["metadata"]["name"] == name and fnmatchcase(body["metadata"]["namespace"], namespace):
+                        yield body
+            elif body := api.get(resource, namespace, name):
+                yield body
+
+
+def _live_peers(peering: Json) -> Iterator[str]:
+    for id, peer in (peering.get("status") or {}).items():
+        if isinstance(peer, dict) and (seen := timestamp(peer.get("lastseen"))):
+            lifetime = peer.get("lifetime")
+            if time.time() < seen + (lifetime if isinstance(lifetime, int | float) else 60):
+                yield id
+
+
+def timestamp(text: Any) -> float | None:
+    """One of kopf's times, which are in UTC whether or not they say so."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,78 @@
+"""kopf's ways to run an operator inside another program."""
+
+import asyncio
+from collections.abc import Collection
+from typing import Any
+
+from oarlock._registry import Registry, get_default_registry
+from oarlock.cli._embedded import Embedded
+from oarlock.cli._embedding import Flag, options_from, serve
+from oarlock.common.errors import UsageError
+from oarlock.kopf import _lifecycles
+from oarlock.kopf._dialect import KopfDialect
+from oarlock.kopf._notices import no_effect
+from oarlock.kopf._settings import PEERING, OperatorSettings
+from oarlock.kopf.flags import Flags, state_from_environment
+
+
+def run(loop: asyncio.AbstractEventLoop | None = None, **choices: Any) -> None:
+    """Run the operator until it is stopped. It takes the options of `spawn_tasks`."""
+    try:
+        if loop is None:
+            asyncio.run(operator(**choices))
+        else:
+            loop.run_until_complete(operator(**choices))
+    except asyncio.CancelledError:
+        return
+
+
+async def operator(**choices: Any) -> None:
+    await run_tasks(await spawn_tasks(**choices))
+
+
+async def spawn_tasks(
+    *,
+    registry: Registry | None = None,
+    settings: OperatorSettings | None = None,
+    memo: Any = None,
+    clusterwide: bool = False,
+    namespaces: Collection[str] = (),
+    namespace: str | None = None,
+    standalone: bool | None = None,
+    peering_name: str | None = None,
+    liveness_endpoint: str | None = None,
+    stop_flag: Flag | None = None,
+    ready_flag: Flag | None = None,
+    lifecycle: _lifecycles.Lifecycle | None = None,
+    priority: int | None = None,
+    identity: str | None = None,
+    indexers: object = None,
+    memories: object = None,
+    insights: object = None,
+    vault: object = None,
+) -> list[asyncio.Task[None]]:
+    """Start the operator, as one task."""
+    _lifecycles.report(lifecycle)
+    if priority is not None or identity is not None:
+        no_effect("priority=" if identity is None else "identity=", PEERING)
+    for name, value in {"indexers": indexers, "memories": memories, "insights": insights, "vault": vault}.items():
+        if value is not None:
+            raise UsageError(f"{name}= takes one of kopf's private classes, which Oarlock does not have. Remove it.")
+    scope = [*([namespaces] if isinstance(namespaces, str) else namespaces), *filter(None, [namespace])]
+    options = options_from(all_namespaces=bool(clusterwide), namespaces=scope, liveness=liveness_endpoint)
+    dialect = KopfDialect(Flags(state_from_environment(), bool(standalone), peering_name))
+    embedded = Embedded(registry or get_default_registry(), options, dialect, memo, settings)
+    return [asyncio.create_task(serve(embedded, stop_flag, ready_flag), name="operator")]
+
+
+async def run_tasks(root_tasks: Collection[asyncio.Task[Any]], *, ignored: Collection[object] = ()) -> None:
+    """Wait for the first of the tasks to end, then end the others. No task outside them is ever touched."""
+    try:
+        await asyncio.wait(root_tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in root_tasks:
+            task.cancel()
+        await asyncio.wait(root_tasks)
+    for task in root_tasks:
+        if not task.cancelled():
+            task.result()

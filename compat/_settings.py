@@ -1,0 +1,218 @@
+"""kopf's `OperatorSettings`, with kopf's defaults, and what they mean to the engine."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+from oarlock._settings import Settings
+from oarlock.common.errors import UsageError
+from oarlock.kopf._notices import no_effect
+from oarlock.kopf._storages import (
+    AnnotationsDiffBaseStorage,
+    DiffBaseStorage,
+    ProgressStorage,
+    SmartProgressStorage,
+    parts,
+)
+from oarlock.kopf._webhooks import admission_settings
+
+FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
+
+_BACKOFFS = (1, 1, 2, 3, 5, 8, 13, 21)
+
+
+class _DefaultExecutor(ThreadPoolExecutor):
+    """There for operators that submit work of their own to it. It starts no thread until then."""
+
+
+@dataclass
+class ProcessSettings:
+    ultimate_exiting_timeout: float | None = 600
+
+
+@dataclass
+class PostingSettings:
+    enabled: bool = True
+    loggers: bool = False
+    level: int = logging.INFO
+    default_backoffs: Iterable[float] = _BACKOFFS
+    logging_backoffs: Iterable[float] = _BACKOFFS[:5]
+    worker_limit: int | None = None
+    idle_timeout: float = 1.0
+    reporting_component: str = "kopf"
+    reporting_instance: str = "dev"
+    event_name_prefix: str = "kopf-event-"
+
+
+@dataclass
+class PeeringSettings:
+    name: str = "default"
+    stealth: bool = False
+    priority: int = 0
+    lifetime: int = 60
+    mandatory: bool = False
+    standalone: bool = False
+    clusterwide: bool = False
+
+    @property
+    def namespaced(self) -> bool:
+        return not self.clusterwide
+
+    @namespaced.setter
+    def namespaced(self, value: bool) -> None:
+        self.clusterwide = not value
+
+
+@dataclass
+class WatchingSettings:
+    server_timeout: float | None = None
+    client_timeout: float | None = None
+    connect_timeout: float | None = None
+    reconnect_backoff: float = 0.1
+    inactivity_timeout: float = 70.0
+    chunk_size: int | None = None
+    initial_streaming: bool = False
+    label_selectors: dict[Any, str] = field(default_factory=dict)
+    field_selectors: dict[Any, str] = field(default_factory=dict)
+    shard_selectors: dict[Any, str] = field(default_factory=dict)
+
+
+@dataclass
+class QueueingSettings:
+    worker_limit: int | None = None
+    idle_timeout: float = 5.0
+    exit_timeout: float = 2.0
+    error_delays: Iterable[float] = (*_BACKOFFS, 34, 55, 89, 144, 233, 377, 610)
+    batch_window: float = 0.1
+
+
+@dataclass
+class ScanningSettings:
+    disabled: bool = False
+
+
+@dataclass
+class AdmissionSettings:
+    server: Any = None
+    managed: str | None = None
+
+
+@dataclass
+class ExecutionSettings:
+    default_backoff: float = 60
+    executor: Executor = field(default_factory=_DefaultExecutor)
+    max_workers: int | None = None
+
+
+@dataclass
+class BackgroundSettings:
+    cancellation_polling: float = 60
+    instant_exit_timeout: float | None = None
+    instant_exit_zero_time_cycles: int | None = 10
+
+
+@dataclass
+class NetworkingSettings:
+    request_timeout: float | None = 300
+    connect_timeout: float | None = None
+    error_backoffs: Iterable[float] = _BACKOFFS
+    enforce_retry_after: bool = False
+    trust_env: bool = False
+
+
+@dataclass
+class PersistenceSettings:
+    finalizer: str = FINALIZER
+    progress_storage: ProgressStorage = field(default_factory=SmartProgressStorage)
+    diffbase_storage: DiffBaseStorage = field(default_factory=AnnotationsDiffBaseStorage)
+    consistency_timeout: float = 5.0
+
+    @property
+    def prefixes(self) -> set[str]:
+        """Those of the annotations in which the storages keep kopf's state."""
+        storages = parts(self.progress_storage, self.diffbase_storage)
+        return {prefix for storage in storages if (prefix := getattr(storage, "prefix", None))}
+
+
+@dataclass
+class OperatorSettings:
+    process: ProcessSettings = field(default_factory=ProcessSettings)
+    posting: PostingSettings = field(default_factory=PostingSettings)
+    peering: PeeringSettings = field(default_factory=PeeringSettings)
+    watching: WatchingSettings = field(default_factory=WatchingSettings)
+    queueing: QueueingSettings = field(default_factory=QueueingSettings)
+    scanning: ScanningSettings = field(default_factory=ScanningSettings)
+    admission: AdmissionSettings = field(default_factory=AdmissionSettings)
+    execution: ExecutionSettings = field(default_factory=ExecutionSettings)
+    background: BackgroundSettings = field(default_factory=BackgroundSettings)
+    networking: NetworkingSettings = field(default_factory=NetworkingSettings)
+    persistence: PersistenceSettings = field(default_factory=PersistenceSettings)
+
+    @property
+    def batching(self) -> QueueingSettings:
+        return self.queueing
+
+
+PEERING = "processes share the work through --redis, and --affinity single keeps one active."
+
+_EFFECTIVE = {
+    *("posting.enabled", "posting.loggers", "posting.level", "execution.default_backoff"),
+    *("peering.name", "peering.standalone", "peering.clusterwide", "admission.server", "admission.managed"),
+    *("persistence.finalizer", "persistence.progress_storage", "persistence.diffbase_storage"),
+}
+
+# By setting, or else by group.
+_INSTEAD = {
+    "process": "--grace limits how long stopping takes.",
+    "posting": "Events are merged and sent on the runtime's schedule, in the operator's name.",
+    "peering": PEERING,
+    "watching": "watches are short, have deadlines and resume by themselves.",
+    "queueing": "the queue in Redis merges changes, and backs off by itself.",
+    "queueing.worker_limit": "--threads says how many objects a process handles at once.",
+    "queueing.exit_timeout": "--grace says how long running handlers get to finish.",
+    "scanning": "only the API groups in use are read, and namespaces only for a glob in -n.",
+    "execution": "--threads says how many handlers a process runs at once.",
+    "background": "give each daemon its cancellation_timeout= and cancellation_backoff=.",
+    "networking": "calls have fixed deadlines, are retried until they succeed, and obey Retry-After and HTTPS_PROXY.",
+    "persistence": "no handler ever gets a body older than the last write.",
+}
+
+
+def translate(settings: OperatorSettings) -> Settings:
+    """The engine's settings. Whatever was changed and means nothing to the engine is reported."""
+    for name in ("label_selectors", "field_selectors", "shard_selectors"):
+        if getattr(settings.watching, name):
+            raise UsageError(
+                f"settings.watching.{name} is not supported, and without it the handlers would get objects that it"
+                " leaves out. Remove it, and filter with labels= or when= on the handlers."
+            )
+    for group, name in _changed(settings):
+        if (path := f"{group}.{name}") not in _EFFECTIVE:
+            known = hasattr(getattr(OperatorSettings(), group), name)
+            instead = _INSTEAD.get(path) or _INSTEAD[group] if known else "kopf has no such setting either."
+            no_effect(f"settings.{path}", instead)
+    for storage in parts(settings.persistence.diffbase_storage):
+        if getattr(storage, "ignored_fields", None) or not type(storage).build.__module__.startswith("oarlock."):  # type: ignore[attr-defined]
+            no_effect(
+                "Leaving fields out of the diff-base storage",
+                "it is read only to take over. Say what wakes each handler with field= or when=.",
+            )
+
+    posting, finalizer = settings.posting, settings.persistence.finalizer
+    return Settings(
+        finalizer=None if finalizer == FINALIZER else finalizer,
+        backoff=settings.execution.default_backoff,
+        release_after_failure=True,
+        events_level=posting.level if posting.enabled and posting.loggers else None,
+        admission=admission_settings(settings.admission.server, settings.admission.managed),
+    )
+
+
+def _changed(settings: OperatorSettings) -> Iterator[tuple[str, str]]:
+    """Values are compared and never iterated, since back-offs may be endless."""
+    for group, defaults in vars(OperatorSettings()).items():
+        for name, value in vars(getattr(settings, group)).items():
+            if not isinstance(value, _DefaultExecutor) and value != getattr(defaults, name, _changed):
+                yield group, name

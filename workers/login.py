@@ -1,0 +1,39 @@
+"""Credentials from the operator's own `on.login` handlers."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from oarlock._errors import LoginError
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.kube.login import Login
+
+_PATIENCE = 30.0
+
+
+def log_in(ask: Callable[[threading.Event], Login], stop: threading.Event) -> Credentials:
+    """`ask` calls the handlers, and retries them until the event that it is given is set."""
+    once = threading.Event()
+    once.set()  # the next 401 is the next try
+    pending: Future[Login] | None = None
+
+    def answer(future: Future[Login]) -> None:
+        try:
+            future.set_result(ask(once))
+        except BaseException as error:
+            future.set_exception(LoginError(str(error) or "a login handler failed"))
+
+    def renew() -> Login:
+        # In a thread and with a limit, as the caller may be blocking the very loop that an async handler needs.
+        nonlocal pending
+        if pending is None:
+            pending = Future()
+            threading.Thread(target=answer, args=(pending,), name="login", daemon=True).start()
+        try:
+            pending.exception(_PATIENCE)
+        except TimeoutError:
+            raise LoginError(f"the login handlers have not answered in {_PATIENCE:g} s") from None
+        answered, pending = pending, None
+        return answered.result()
+
+    return Credentials(ask(stop), renew)
