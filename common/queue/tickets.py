@@ -7,10 +7,12 @@ object's lock, and goes with the hash.
 import dataclasses
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import orjson
 import rq
+from rq.exceptions import InvalidJobOperation
 from rq.job import Job
 
 from oarlock.common.queue.store import Store
@@ -95,8 +97,9 @@ class TicketQueue:
         ticket = Ticket(job, connection=self._redis, serializer=Serializer)
         ticket.origin = self.rq.name
         with self._redis.pipeline(transaction=False) as pipe:
-            pipe.lrem(self.rq.intermediate_queue_key, 1, job)
-            ticket.delete(pipeline=pipe)
+            pipe.lrem(self.rq.key, 1, job).lrem(self.rq.intermediate_queue_key, 1, job).delete(ticket.key)
+            with suppress(InvalidJobOperation):  # it has no hash any more
+                ticket.delete(pipeline=pipe, remove_from_queue=False)
             pipe.execute()
 
     def is_live(self, job: str) -> bool:

@@ -233,7 +233,7 @@ def test_only_the_operators_own_code_runs(crd, fleet, name, client, slow, tmp_pa
     fleet.watcher()
     fleet.worker()
     widgets.create("a")
-    pool.wait_for_log("handlers for .* that this code lacks: make")
+    pool.wait_for_log("handlers for .* that this code lacks: create make")
     widgets.wait_for_state("a", "Waiting")
     assert not fleet.calls(finished=None)
 

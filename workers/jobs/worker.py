@@ -76,8 +76,9 @@ class JobWorker(rq.Worker):
 
     def serve(self, stop: threading.Event) -> None:
         """Run one job at a time until `stop` is set. The one that is running then is left to finish."""
-        self.register_birth()
-        self.subscribe()
+        self.log.setLevel(logging.WARNING)  # it would add three lines to each job
+        self.register_birth()  # type: ignore[no-untyped-call]
+        self.subscribe()  # type: ignore[no-untyped-call]
         logger.info("Serving the queue %s.", self._tickets.name)
         try:
             while not stop.is_set():
@@ -92,7 +93,7 @@ class JobWorker(rq.Worker):
                     self._away = False
         finally:
             with suppress(redis.RedisError):
-                self.register_death()
+                self.register_death()  # type: ignore[no-untyped-call]
 
     def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
         """Always for about one lease, since workers tell by this whether the queue is served."""
@@ -111,7 +112,7 @@ class JobWorker(rq.Worker):
             return
         self._show(WorkerStatus.IDLE)
         if self.should_run_maintenance_tasks:
-            self.clean_registries()
+            self.clean_registries()  # type: ignore[no-untyped-call]
         try:
             found = queue.dequeue_any([queue], _POLL, self.connection, job_class=Ticket, serializer=Serializer)
         except DequeueTimeout:
