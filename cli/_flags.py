@@ -76,6 +76,12 @@ scope = together(
     flag("-A", "--all-namespaces", is_flag=True, help="Serve the whole cluster, as is done without -n."),
     flag("-n", "--namespace", "namespaces", multiple=True, metavar="GLOB", help="Serve these namespaces. Repeats."),
 )
+endpoint = together(
+    flag("--metrics", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz. :PORT is every interface."),
+    flag(
+        "-L", "--liveness", metavar="URL", help="Serve those at this URL's port, and the probes' results at its path."
+    ),
+)
 workers = together(
     flag("--processes", type=click.IntRange(min=1), metavar="N", help="Worker processes."),
     flag("--threads", type=click.IntRange(min=1), metavar="N", help="Objects that each process handles at once."),
@@ -91,6 +97,7 @@ workers = together(
     flag("--queue", type=QueueName(), help="Run the handlers that name no queue as RQ jobs in this one."),
     max_concurrency,
     api_qps,
+    endpoint,
 )
 _logging = together(
     flag(

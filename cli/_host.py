@@ -2,6 +2,7 @@
 
 import logging
 
+from oarlock.cli._endpoint import observed
 from oarlock.cli._jobs import JobsRole, pool
 from oarlock.cli._roles import Code, WatcherRole, WorkerRole
 from oarlock.cli._webhook import WebhookRole
@@ -11,6 +12,7 @@ from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
 from oarlock.sandbox.redis import RedisServer
+from oarlock.web.endpoint import with_spool
 from oarlock.workers.renewal import Renewer
 from oarlock.workers.supervisor import Role, Supervisor
 
@@ -27,7 +29,7 @@ class Host:
     """Supervised workers and, if `complete`, all else that their handlers need."""
 
     def __init__(self, options: Options, code: Code, *, complete: bool, role: type[WorkerRole] = WorkerRole) -> None:
-        self._options = options
+        self._options = options = with_spool(options)
         self._code = code
         self._complete = complete
         self._announced = False
@@ -48,7 +50,8 @@ class Host:
                 logger.warning("The private Redis has died. Starting another.")
                 private.start()
 
-        self.supervisor.run(tend)
+        with observed(self.supervisor, self._options, worker=len(self.workers), watcher=int(self._complete)):
+            self.supervisor.run(tend)
 
     def reload(self) -> None:
         """Replace each process that has imported the code."""

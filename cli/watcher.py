@@ -6,8 +6,10 @@ from typing import Any
 import click
 
 from oarlock.cli import _flags as flags
+from oarlock.cli._endpoint import observed
 from oarlock.cli._roles import WatcherRole
 from oarlock.common.queue.connection import connect
+from oarlock.web.endpoint import with_spool
 from oarlock.workers.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
@@ -17,7 +19,7 @@ _IGNORED = "No effect here: the workers say what to watch."
 
 
 @click.command("watcher")
-@flags.together(flags.name, flags.redis, flags.lease, flags.grace, flags.api_qps)
+@flags.together(flags.name, flags.redis, flags.lease, flags.grace, flags.api_qps, flags.endpoint)
 @flags.flag("-A", "--all-namespaces", is_flag=True, help=_IGNORED)
 @flags.flag("-n", "--namespace", multiple=True, metavar="GLOB", help=_IGNORED)
 @flags.flag("-m", "--module", multiple=True, metavar="MODULE", help=_IGNORED)
@@ -28,11 +30,12 @@ def command(all_namespaces: bool, namespace: tuple[str, ...], module: tuple[str,
     It imports no handlers. Of several with one --redis and one --name, one is active and the rest stand by.
     """
     flags.require_redis(values)
-    options = flags.to_options(values)
+    options = with_spool(flags.to_options(values))
     connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace, "--module": module}.items():
         if given:
             logger.warning("%s has no effect on a watcher: it watches what the workers ask for.", flag)
     supervisor = Supervisor(options.grace)
     supervisor.add(WatcherRole(options))
-    supervisor.run()
+    with observed(supervisor, options, watcher=1):
+        supervisor.run()

@@ -18,4 +18,7 @@ class Options:
     slow_pass: float = 60.0  # seconds after which a pass is reported with its stack
     queue: str | None = None  # the RQ queue for handlers that name none
     max_concurrency: int | None = None  # passes at once, in the whole fleet
+    metrics: str | None = None  # where /metrics, /healthz and /readyz are served
+    liveness: str | None = None  # a URL that gives the probes' results
+    spool: str | None = None  # the folder through which processes report, if either of those is given
     api_qps: float | None = None  # the runtime's own API calls a second, in the whole fleet

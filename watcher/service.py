@@ -17,6 +17,7 @@ from oarlock.common.options import Options
 from oarlock.common.plan import Plan
 from oarlock.common.queue.intake import Deposed, Intake
 from oarlock.common.queue.store import Store
+from oarlock.common.spool import Reporter
 from oarlock.watcher.streams import Streams
 
 logger = logging.getLogger(__name__)
@@ -50,10 +51,18 @@ class Watcher:
         self._term: _Term | None = None
         self._plans: tuple[Plan, ...] = ()  # the last live ones: the streams outlast a restart of all the workers
         self._standing_by = False
+        self._reporter = Reporter(options.spool, "watcher", metrics, self._state)
         self._complained_at: float | None = None  # set while Redis is failing
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set, then hand the lease to a standby."""
+        with self._reporter:
+            self._run(stop)
+
+    def _state(self) -> str:
+        return "working" if self._term else "standby" if self._standing_by else "starting"
+
+    def _run(self, stop: threading.Event) -> None:
         try:
             while not stop.is_set():
                 try:

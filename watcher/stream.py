@@ -53,6 +53,7 @@ class Stream:
         self._sink = sink
         self._api = api
         self._metrics = metrics
+        metrics.expect_lists(spec.resource.id)
         self._reason = reason
         self._cancel = Cancel()
         self._thread = threading.Thread(target=self._run, name=f"watch {spec}", daemon=True)

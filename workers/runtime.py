@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from oarlock._handlers import Trigger
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.claims import Claims
@@ -41,6 +42,12 @@ class Runtime:
         handlers = [*program.registry.handlers, *self.services.bind(self)]
         self.catalog = Catalog(handlers, self.discovery, self.options, program.affinity, self.settings.finalizer)
         self._warned: set[Hashable] = set()
+
+    def discover(self) -> None:
+        """Find the kinds that the handlers are for now, and start their metrics."""
+        self.catalog.refresh()
+        for kind in self.catalog.kinds.values():
+            self.metrics.expect_passes(kind.id, {h.id for h in kind.handlers if h.trigger is not Trigger.INDEX})
 
     def warn_once(self, log: ObjectLogger, about: Hashable, message: str) -> None:
         if about not in self._warned and len(self._warned) < _MOST_WARNINGS:

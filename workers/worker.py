@@ -13,10 +13,12 @@ from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
+from oarlock.common.spool import Reporter
 from oarlock.workers.dispatcher import Dispatcher
 from oarlock.workers.lease import Lease
 from oarlock.workers.membership import Membership
 from oarlock.workers.passes import Pass
+from oarlock.workers.probes import probing
 from oarlock.workers.program import Program, Stopped
 from oarlock.workers.routing import Router
 from oarlock.workers.runtime import Runtime
@@ -43,6 +45,7 @@ class Worker:
         self._dispatcher = Dispatcher(self._claims, self._membership, lease, options.threads)
         # What else the process does from its startup until it has drained, such as serving admission.
         self.meanwhile: Callable[[Runtime], AbstractContextManager[object]] = nullcontext
+        self._state = "starting"  # for its health
         self._overran = False  # a handler that cannot be stopped is still running
 
     def run(self, stop: threading.Event) -> None:
@@ -51,13 +54,16 @@ class Worker:
         Raises `UsageError`, and `LeaseLost`, after which nothing more may run under this lease.
         """
         program = self._program
-        with suppress(Stopped), ExitStack() as ending:
+        reporter = Reporter(program.options.spool, "worker", program.metrics, lambda: self._state)
+        with reporter, suppress(Stopped), ExitStack() as ending:
             ending.callback(program.close)
             ending.callback(self._dispatcher.close)
             if self._single:
                 self._stand_by(stop)
             program.start(stop, throttle_for(self._store, program.options.api_qps))
+            self._state = "standby"  # ready, or a rolling update would never stop the predecessor
             program.dialect.wait_for_predecessor(program.api, stop, program.options.namespaces)
+            self._state = "starting"
 
             runtime = Runtime(program, self._store, self._claims, self._lease)
             router = Router(runtime, self._replace_process)
@@ -67,7 +73,9 @@ class Worker:
             self._membership.daemons = runtime.daemons
             with self.meanwhile(runtime):
                 if not stop.is_set():
-                    self._work(runtime, router, stop)
+                    with probing(program, reporter):
+                        self._work(runtime, router, stop)
+                self._state = "stopping"
                 self._drain(runtime, stop)
             if self._overran:
                 self._lease.ask_replacement(program.options.grace)
@@ -79,14 +87,15 @@ class Worker:
         while SINGLE_SHARD not in self._membership.serving:
             if not said and SINGLE_SHARD in self._membership.roster.shards:
                 logger.info("Standing by: with --affinity single, one process works at a time.")
-                said = True
+                self._state, said = "standby", True
             self._glance()
             if stop.is_set():
                 raise Stopped
+        self._state = "starting"
 
     def _work(self, runtime: Runtime, router: Router, stop: threading.Event) -> None:
         catalog = runtime.catalog
-        catalog.refresh()
+        runtime.discover()
         self._membership.plan = catalog.plan
         self._dispatcher.start()
         self._dispatcher.poke()
@@ -99,6 +108,8 @@ class Worker:
                 if not serving and self._lease.started and runtime.indices.complete:
                     serving = True
                     self._dispatcher.serve(router)
+                    self._state = "working"
+                    runtime.metrics.max_passes.set(runtime.options.threads)
                     kinds = ", ".join(catalog.plan.by_kind) or "nothing yet"
                     logger.info("Handling %s with %d threads.", kinds, runtime.options.threads)
                     if self._on_ready:
@@ -114,7 +125,7 @@ class Worker:
         catalog = runtime.catalog
         try:
             while not finished.wait(_REDISCOVER_MISSING if catalog.plan.missing else _REDISCOVER):
-                catalog.refresh()
+                runtime.discover()
                 self._membership.plan = catalog.plan
                 self._dispatcher.poke()
         except BaseException as error:
