@@ -28,6 +28,8 @@ from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.sandbox.redis import RedisServer
+from oarlock.web import endpoint
+from oarlock.web.admission.service import WebhookFlags, admission_handlers, serving
 from oarlock.workers.dialect import Dialect
 from oarlock.workers.lease import Lease
 from oarlock.workers.program import Program
@@ -53,6 +55,7 @@ class Embedded:
         with ExitStack() as ending:
             private = None if self.options.redis else ending.enter_context(RedisServer(unix=True))
             options = dataclasses.replace(self.options, redis=private.url) if private else self.options
+            options = ending.enter_context(endpoint.embedded(options))
             client = ending.enter_context(connect(options.redis, timeout=min(3.0, options.lease / 3)))
             wait_until_ready(client, options.redis, stop)
             store = Store(options.name, client)
@@ -71,15 +74,15 @@ class Embedded:
                     f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}", replica, started, options.lease
                 )
                 worker = Worker(program, store=store, lease=lease, on_ready=on_ready)
+                if admission_handlers(self.registry):
+                    worker.meanwhile = lambda runtime: serving(runtime, WebhookFlags({}))
                 worker.meanwhile = partial(watching, worker.meanwhile)
                 with _renewing(Leases(store), lease, private):
                     _work(worker, program, stop)
 
     def _check(self) -> None:
         if not self.registry.handlers:
-            raise UsageError(
-                "There are no handlers. Import the modules that declare them before starting the operator."
-            )
+            raise UsageError("There are no handlers. Import the modules that declare them first.")
         queued = self.options.queue or any(handler.queue for handler in self.registry.handlers)
         if queued and not self.options.redis:
             raise UsageError("Handlers with a queue= need `oarlock jobs`. Set OARLOCK_REDIS for both, and start it.")
@@ -110,6 +113,7 @@ def _work(worker: Worker, program: Program, stop: threading.Event) -> None:
 
 @contextmanager
 def _renewing(leases: Leases, lease: Lease, private: RedisServer | None) -> Iterator[None]:
+    """Nothing is handed back at the end: a worker that has drained does that, and otherwise handlers still run."""
     ended = threading.Event()
 
     def renew() -> None:
@@ -129,4 +133,3 @@ def _renewing(leases: Leases, lease: Lease, private: RedisServer | None) -> Iter
     finally:
         ended.set()
         thread.join()
-    # Handlers that outlast the grace period run on, so their locks are left to lapse.

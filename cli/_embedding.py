@@ -35,6 +35,7 @@ class Choices(TypedDict, total=False):
     threads: int
     lease: float
     grace: float
+    metrics: str
     liveness: str
     registry: Registry
     settings: Settings
@@ -75,10 +76,15 @@ def options_from(**given: Any) -> Options:
         values = command.make_context("oarlock", words).params
     except click.ClickException as error:
         raise UsageError(error.format_message()) from None
+    return embedded_options(values)
+
+
+def embedded_options(values: dict[str, Any], name: str | None = None) -> Options:
+    """Where the name may be left out, it is `name`, or else the program's."""
     if values["processes"] != 1:
-        raise UsageError("An embedded operator is one process. Unset OARLOCK_PROCESSES, or use `oarlock run`.")
+        raise UsageError("An embedded operator is one process. For more, use `oarlock run --processes`.")
     lasting = values["redis"] or flags.in_cluster()
-    return flags.to_options(values, default_name=None if lasting else _name_of_program())
+    return flags.to_options(values, default_name=None if lasting else name or _name_of_program())
 
 
 async def serve(embedded: Embedded, stop_flag: Flag | None, ready_flag: Flag | None) -> None:

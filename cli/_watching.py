@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from oarlock.common.kube.api import Api
+from oarlock.common.metrics import Metrics
 from oarlock.common.queue.budget import throttle_for
 from oarlock.watcher.service import Watcher
 from oarlock.workers.runtime import Runtime
@@ -18,7 +19,7 @@ _AFTER_A_FAULT = 1.0
 @contextmanager
 def watching(around: Callable[[Runtime], AbstractContextManager[object]], runtime: Runtime) -> Iterator[None]:
     """For `Worker.meanwhile`, around what that was. Like any watcher, it stands by while another leads."""
-    options, metrics, stop = runtime.options, runtime.metrics, threading.Event()
+    options, metrics, stop = runtime.options, Metrics(), threading.Event()
     api = Api(runtime.api.credentials, metrics=metrics, throttle=throttle_for(runtime.store, options.api_qps))
 
     def watch() -> None:

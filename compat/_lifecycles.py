@@ -54,6 +54,4 @@ def set_default_lifecycle(lifecycle: Lifecycle | None) -> None:
 
 def report(lifecycle: Lifecycle | None) -> None:
     if lifecycle not in (None, asap):
-        no_effect(
-            "A lifecycle", "handlers run in the order of their declaration, and one that waits holds up no other."
-        )
+        no_effect("A lifecycle", "handlers run in the order of declaration, and one that waits holds up no other.")

@@ -84,7 +84,7 @@ class Takeover:
 
     def _as_last_handled(self, essence: Json) -> Json:
         """The body with the changes undone that kopf would see, so that what its storage leaves out is no change."""
-        present = essence_of(self._body, self._storages, self._kind.handlers)
+        present = essence_of(self._body, self._storages, {h.field for h in self._kind.handlers if h.field})
         then = merge(self._body, merge_diff(present, jsonable(essence, "kopf's last-handled state")))
         return {**then, "metadata": {**then.get("metadata", {}), "uid": self._body["metadata"]["uid"]}}
 
@@ -123,9 +123,8 @@ class Takeover:
         return Inputs(body, secret=self._kind.resource.secret, ignored=self._storages.prefixes)
 
 
-def essence_of(body: Json, persistence: PersistenceSettings, handlers: Collection[Handler]) -> Json:
-    """What kopf would compare with its last-handled state."""
-    fields = {handler.field for handler in handlers if handler.field}
+def essence_of(body: Json, persistence: PersistenceSettings, fields: Collection[tuple[str, ...]]) -> Json:
+    """What kopf would compare with its last-handled state, given the fields that its handlers declare."""
     essence = persistence.diffbase_storage.build(body=Body(body), extra_fields=fields)
     return persistence.progress_storage.clear(essence=essence)
 

@@ -1,0 +1,101 @@
+"""`kopf.testing`."""
+
+import concurrent.futures
+import logging
+import threading
+from types import TracebackType
+from typing import Any, Self
+
+from click.testing import CliRunner, Result
+
+from oarlock._registry import Registry
+from oarlock.kopf._cli import CLIControls, main
+from oarlock.kopf._settings import OperatorSettings
+
+__all__ = ["KopfRunner"]
+
+
+class KopfRunner:
+    """Runs a command line such as `["run", "-A", "handlers.py"]` in a thread, for the length of a `with` block.
+
+    The block starts once the operator is ready. The output and the exit code can be read after it.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        reraise: bool = True,
+        timeout: float | None = None,
+        registry: Registry | None = None,
+        settings: OperatorSettings | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.reraise, self.timeout = reraise, timeout
+        self.registry, self.settings = registry, settings
+        self.future: concurrent.futures.Future[Result] = concurrent.futures.Future()
+        self._ready, self._stop = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._invoke, name="kopf-runner", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        try:
+            self._ready.wait(self.timeout)
+        except BaseException:
+            self._stop.set()
+            raise
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._stop.set()
+        self._thread.join(self.timeout)
+        if self._thread.is_alive():
+            raise TimeoutError(f"The operator has not stopped in {self.timeout} s.")
+        if self.reraise and self.exception is not None:
+            if isinstance(self.exception, SystemExit):
+                self.exception.add_note(self.output)
+            raise self.exception from error
+
+    def _invoke(self) -> None:
+        controls = CLIControls(self._ready, self._stop, self.registry, self.settings)
+        handlers, level = logging.root.handlers[:], logging.root.level
+        try:
+            self.future.set_result(CliRunner().invoke(main, *self.args, obj=controls, **self.kwargs))
+        except BaseException as error:
+            self.future.set_exception(error)
+        finally:
+            logging.root.handlers = handlers  # the command's own writes to a stream that is closed now
+            logging.root.setLevel(level)
+            self._ready.set()
+
+    @property
+    def output(self) -> str:
+        return self.future.result().output
+
+    @property
+    def stdout(self) -> str:
+        return self.future.result().stdout
+
+    @property
+    def stdout_bytes(self) -> bytes:
+        return self.future.result().stdout_bytes
+
+    @property
+    def stderr(self) -> str:
+        return self.future.result().stderr
+
+    @property
+    def stderr_bytes(self) -> bytes | None:
+        return self.future.result().stderr_bytes
+
+    @property
+    def exit_code(self) -> int:
+        return self.future.result().exit_code
+
+    @property
+    def exception(self) -> BaseException | None:
+        return self.future.result().exception
+
+    @property
+    def exc_info(self) -> Any:
+        return self.future.result().exc_info
