@@ -71,7 +71,7 @@ class Endpoint:
         review = _parse(_read(environ))
         request = review["request"]
         if handlers is None:
-            # The configuration is the fleet's own, so another release wrote it. Refusing would make a rollout an outage.
+            # Another release of the fleet wrote the configuration. Refusing would make each rollout an outage.
             logger.warning("Allowed a request for %.200r, a handler that this release does not have.", path)
             warning = f"{self._runtime.options.name} did not check this: the release that answered has no such webhook"
             response: Json = {"allowed": True, "warnings": [warning]}

@@ -1,0 +1,237 @@
+"""Gathers what `oarlock explain` says, as the data that `-o json` prints."""
+
+import math
+import time
+from dataclasses import replace
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from typing import Any, NamedTuple, cast
+
+import orjson
+
+from oarlock._diff import diff
+from oarlock._handlers import Trigger
+from oarlock._registry import Registry
+from oarlock._views import Memo
+from oarlock.cli._objects import Found, Queue
+from oarlock.common.logs import ObjectLogger
+from oarlock.common.names import Names
+from oarlock.common.queue.keys import BANDS, lock_topic
+from oarlock.common.queue.store import Store
+from oarlock.common.resources import Json
+from oarlock.workers.arguments import object_arguments
+from oarlock.workers.dialect import Dialect
+from oarlock.workers.indices import Indices
+from oarlock.workers.kinds import Kind
+from oarlock.workers.progress import codec
+from oarlock.workers.progress.agenda import Situation, Task
+from oarlock.workers.progress.baselines import UNBORN
+from oarlock.workers.progress.due import CAUSES, assess
+from oarlock.workers.progress.inputs import NOTHING, Field, Inputs
+from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.outcome import describe
+from oarlock.workers.progress.record import Cause, Entry, Record
+from oarlock.workers.runtime import Runtime
+from oarlock.workers.secrecy import scrub
+
+VERSION = 1
+
+
+class Handlers(NamedTuple):
+    """The operator's code, for one kind."""
+
+    kind: Kind
+    registry: Registry
+    dialect: Dialect
+
+
+def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -> Json:
+    notes, names = queue.notes(found), Names.of(operator, found.resource)
+    record, source, problem = _record(found, operator, notes)
+    inputs = Inputs(found.body, secret=found.resource.secret, ignored=code.dialect.bookkeeping if code else ())
+    tasks = _tasks(found, code, inputs, record, notes) if code and not problem else None
+    record = record or Record(found.metadata["uid"])
+    in_redis = queue.ask(lambda store: _in_redis(store, found))
+    trouble = queue.ask(lambda store: orjson.loads(store.redis.hget(store.keys.trouble, found.key) or "{}")) or {}
+
+    triggers = _triggers(found, queue, code)
+    handlers = []
+    for id in {**triggers, **record.entries}:
+        entry = record.entry(id)
+        field = code.kind.recorded[id][0].field if code and id in code.kind.recorded else _field_in(id, entry, inputs)
+        seen = _last_seen(entry, record, inputs, field, secret=found.resource.secret)
+        if tasks is None:
+            due = _guess(entry, seen, triggers.get(id, []), record, "deletionTimestamp" in found.metadata)
+        else:
+            due = tasks[id].cause if id in tasks and not tasks[id].routine else None
+        error = tasks[id].error if tasks and id in tasks else None
+        handlers.append(
+            {
+                "id": id,
+                "triggers": triggers.get(id, []),
+                "due": None if problem else due,
+                **_progress(entry),
+                "lastSeen": seen,
+                "nextTick": _time(notes.ticks.get(id)),
+                "filterError": error
+                and (scrub(describe(error), found.body) if found.resource.secret else describe(error)),
+            }
+        )
+    if in_redis is not None:
+        in_redis["workers"] = queue.workers()
+        in_redis["unwritten"] = notes.pending.handler if notes.pending else None
+        in_redis["hold"] = {"until": _time(notes.hold[0]), "reason": notes.hold[1]} if notes.hold else None
+    return {
+        "v": VERSION,
+        "operator": operator,
+        "resource": found.resource.id,
+        "namespace": found.namespace,
+        "name": found.name,
+        "uid": found.metadata["uid"],
+        "deleting": "deletionTimestamp" in found.metadata,
+        "finalizers": found.finalizers,
+        "state": trouble.get("state") or (found.annotations.get(names.state) if problem else record.state),
+        "reason": trouble.get("reason"),
+        "record": source,
+        "problem": problem,
+        "exact": tasks is not None,
+        "handlers": handlers,
+        "queue": in_redis,
+    }
+
+
+def _record(found: Found, operator: str, notes: Notes) -> tuple[Record | None, str | None, str | None]:
+    """The record that a worker would go by, where it is, and why there is none if one should be there."""
+    copy = notes.record
+    try:
+        stored = found.record(operator)
+    except codec.Unreadable as problem:
+        if problem.future or not copy:
+            cure = "Upgrade Oarlock" if problem.future else "`oarlock retry` replaces it"
+            return None, None, f"The record cannot be read, as {problem}. {cure}."
+        stored = None
+    if stored and (copy is None or stored.serial >= copy.serial):
+        return replace(stored, values={**(copy.values if copy else {}), **stored.values}), "annotation", None
+    return copy, "redis" if copy else None, None
+
+
+def _triggers(found: Found, queue: Queue, code: Handlers | None) -> dict[str, list[str]]:
+    """By handler: from the code, or else from the running workers' plans."""
+    if code:
+        pairs = [(handler.trigger.value, id) for id, stack in code.kind.recorded.items() for handler in stack]
+    else:
+        plans = (queue.ask(lambda store: store.roster().plans) or {}).values()
+        kinds = [plan.by_kind[found.resource.id] for plan in plans if found.resource.id in plan.by_kind]
+        parts = (text.partition(" ") for kind in kinds for text in kind.handlers)
+        pairs = [(trigger, id) for trigger, _, id in parts if trigger in CAUSES]
+    return {id: sorted({trigger for trigger, other in pairs if other == id}) for _, id in pairs}
+
+
+def _tasks(found: Found, code: Handlers, inputs: Inputs, record: Record | None, notes: Notes) -> dict[str, Task]:
+    """The workers' own assessment. No startup handler has run here, so filters see an empty memo and empty indices."""
+    runtime = cast(Runtime, SimpleNamespace(indices=Indices(code.registry)))
+    logger = ObjectLogger(found.resource, found.body)
+    situation = Situation(
+        code.kind.recorded,
+        inputs,
+        record,
+        replace(notes, resumed=dict.fromkeys(code.kind.recorded, "")),
+        time.time(),
+        lambda inputs, change: object_arguments(runtime, found.resource, inputs.body, change, Memo(), logger),
+        finalized=bool(found.finalizers),  # startup may have given ours any name
+    )
+    return {task.handler.id: task for task in assess(situation).tasks}
+
+
+def _field_in(id: str, entry: Entry, inputs: Inputs) -> Field:
+    """A handler's `field=` follows the slash in its id."""
+    if "/" not in id or entry.baseline == inputs.snapshot().digest:
+        return None
+    return tuple(id.partition("/")[2].split("."))
+
+
+def _guess(entry: Entry, seen: Json | None, triggers: list[str], record: Record, deleting: bool) -> str | None:
+    """What is due, if the handler's filters match."""
+    if deleting:
+        wanted = Trigger.DELETE in triggers or entry.owed == Cause.DELETE
+        return Cause.DELETE if wanted and entry.done != Cause.DELETE else None
+    if entry.owed:
+        return entry.owed
+    if Trigger.CREATE in triggers and not (record.created or entry.done):
+        return Cause.CREATE
+    if (seen and not seen["current"]) or (Trigger.RECONCILE in triggers and not seen):
+        return Cause.RECONCILE if Trigger.RECONCILE in triggers else Cause.UPDATE
+    return None
+
+
+def _progress(entry: Entry) -> Json:
+    return {
+        "done": entry.done,
+        "failed": entry.failed,
+        "tries": entry.tries,
+        "firstTry": _time(entry.started),
+        "nextTry": _time(entry.next),
+        "error": entry.error,
+        "waiting": entry.waiting,
+        "subhandlers": [{"id": id, **_progress(sub)} for id, sub in entry.subs.items()],
+    }
+
+
+def _last_seen(entry: Entry, record: Record, inputs: Inputs, field: Field, *, secret: bool) -> Json | None:
+    """The handler's baseline, and how the object differs from it. Of a Secret, only the names of the fields."""
+    if entry.baseline in (None, UNBORN):
+        return None
+    present, value = inputs.snapshot(field), record.values.get(entry.baseline or "")
+    current = entry.baseline == present.digest
+    changes: list[Json] | None = [] if current else None  # None: the earlier value has not been kept
+    if not current and (value is not None or entry.baseline == NOTHING):
+        changes = [
+            {"field": ".".join((*(field or ()), *item.field))} | ({} if secret else {"old": item.old, "new": item.new})
+            for item in diff(value, present.value)
+        ]
+    shown = None if secret else present.value if current else value
+    return {"digest": entry.baseline, "current": current, "value": shown, "changes": changes}
+
+
+def _in_redis(store: Store, found: Found) -> Json:
+    client, keys = store.redis, store.keys
+    fields = ("lane", "pin", "owner", "named", "topics")
+    values = client.hmget(f"{keys.object}{found.key}", *fields)
+    held = {field: value.decode() for field, value in zip(fields, values, strict=True) if value}
+    lanes = [held.get("pin") or held.get("lane", ""), *(f"plan/{id.decode()}" for id in client.hkeys(keys.plans))]
+    due = [client.zscore(f"{keys.queue}{band}:{lane}", found.key) for band in BANDS for lane in lanes]
+
+    lock = None
+    if "owner" in held:
+        member = store.roster().members.get(held["owner"])
+        since = client.zscore(keys.running, found.key)
+        lock = {"worker": held["owner"], "replica": member and member.replica, "since": _time(since and since / 1000)}
+    wanted = [
+        t.removeprefix(lock_topic("")) for t in held.get("topics", "").split("\n") if t.startswith(lock_topic(""))
+    ]
+    return {
+        "known": "lane" in held,
+        "watcher": bool(client.exists(keys.leader)),
+        "paused": bool(client.hget(keys.epoch, "paused")),
+        "nextPass": _time(min((at / 1000 for at in due if at is not None), default=None)),
+        "lock": lock,
+        "namedLock": held.get("named"),
+        "waitsForLocks": [_named_lock(store, name, found) for name in wanted],
+    }
+
+
+def _named_lock(store: Store, name: str, found: Found) -> Json:
+    key = (store.redis.hget(store.keys.locks, name) or b"").decode()
+    holder, worker = store.redis.hmget(f"{store.keys.object}{key}", "name", "owner")
+    return {
+        "name": name,
+        "holder": f"{key.partition('/')[0]}/{holder.decode()}" if holder else None,
+        "worker": worker and worker.decode(),
+        "ahead": store.redis.zrank(f"{store.keys.waiters}{lock_topic(name)}", found.key) or 0,
+    }
+
+
+def _time(seconds: Any) -> str | None:
+    if seconds is None or not math.isfinite(seconds) or seconds > 2.5e11:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,245 @@
+"""What `explain`, `retry` and `release` share: finding objects, their operator and their record, and editing them."""
+
+import functools
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import click
+import redis
+
+from oarlock.cli import _flags as flags
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.kube.discovery import Discovery
+from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound
+from oarlock.common.names import DOMAIN, Names
+from oarlock.common.queue.connection import connect, describe
+from oarlock.common.queue.keys import object_key, object_name
+from oarlock.common.queue.store import Store
+from oarlock.common.resources import Json, Resource
+from oarlock.common.selectors import EVERYTHING, Selector
+from oarlock.workers.progress import codec
+from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.record import Record
+
+T = TypeVar("T")
+
+_OURS = re.compile(rf"([a-z0-9-]+)\.{re.escape(DOMAIN)}/(progress(-rs)?|finalizer)")
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_TRIES = 20
+
+# Unlike the operator's own -n, this reads no variable: that one may hold several names and globs.
+namespace = click.option("-n", "--namespace", metavar="NAME", help="By default the kubeconfig's.")
+
+
+def reporting(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the flags that all three take, and put the API server's refusals in one line."""
+
+    @functools.wraps(command)
+    def wrapper(**values: Any) -> Any:
+        logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)
+        try:
+            return command(**values)
+        except ApiError as error:
+            raise UsageError(f"The call to the API server failed: {printable(str(error))}") from None
+
+    return flags.together(namespace, flags.name, flags.redis)(wrapper)
+
+
+def printable(text: str) -> str:
+    """Errors and annotations are anybody's text, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {printable(message)}", err=True)
+
+
+@dataclass(frozen=True)
+class Found:
+    """An object. After a scan its body holds only the metadata."""
+
+    resource: Resource
+    body: Json
+
+    def __str__(self) -> str:
+        where = f" in {self.namespace}" if self.namespace else ""
+        return printable(f"{self.resource.id}/{self.name}{where}")
+
+    @property
+    def metadata(self) -> Json:
+        metadata: Json = self.body["metadata"]
+        return metadata
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def namespace(self) -> str | None:
+        return self.metadata.get("namespace")
+
+    @property
+    def key(self) -> str:
+        return object_key(self.resource.id, self.metadata.get("uid", ""))
+
+    @property
+    def path(self) -> str:
+        return object_name(self.namespace, self.name)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.get("annotations") or {}
+
+    @property
+    def finalizers(self) -> list[str]:
+        return self.metadata.get("finalizers") or []
+
+    def record(self, operator: str) -> Record | None:
+        """Raises `Unreadable`."""
+        text = self.annotations.get(Names.of(operator, self.resource).progress)
+        return None if text is None else codec.decode(text, self.metadata["uid"])
+
+    def operator(self, given: str | None) -> str:
+        """The one that was named, or else the only one that has left its mark here."""
+        if given is not None:
+            return operator_named(given)
+        marks = sorted({match[1] for key in (*self.annotations, *self.finalizers) if (match := _OURS.fullmatch(key))})
+        if len(marks) == 1:
+            return marks[0]
+        if marks:
+            raise UsageError(f"{self} has records of {' and '.join(marks)}. Choose one with --name.")
+        raise UsageError(f"{self} carries no operator's record. Say which operator you mean with --name.")
+
+
+def operator_named(given: str | None) -> str:
+    if given is None:
+        raise UsageError("Say whose objects you mean with --name (or OARLOCK_NAME).")
+    return flags.to_options({"name": given}).name
+
+
+def split(target: str) -> tuple[str, str | None]:
+    kind, slash, name = target.partition("/")
+    if not kind or (slash and (name in ("", ".", "..") or "/" in name)):
+        raise UsageError(f"{target!r} names no object. Write KIND/NAME, as in deployments/web, with -n NAMESPACE.")
+    return kind, name or None
+
+
+class Cluster:
+    def __init__(self, namespace: str | None) -> None:
+        if namespace is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", namespace):
+            raise UsageError(f"{namespace!r} is not a namespace's name.")
+        credentials = Credentials.load()
+        self.api = Api(credentials)
+        self.discovery = Discovery(self.api)
+        self.namespace = namespace or credentials.default_namespace
+        self.missed: list[str] = []  # the kinds that a scan could not list, for another reason than RBAC
+
+    def kind(self, text: str) -> Resource:
+        return self.discovery.find(text.lower())
+
+    def kinds(self) -> list[Resource]:
+        everything = self.discovery.resolve(Selector.parse(EVERYTHING))
+        return [resource for resource in everything if {"list", "patch"} <= resource.verbs]
+
+    def get(self, resource: Resource, name: str) -> Found:
+        body = self.api.get(resource, self.namespace, name)
+        if body is None:
+            where = f" in the namespace {self.namespace}. Name another with -n" if resource.namespaced else ""
+            raise UsageError(f"There is no {resource.id}/{printable(name)}{where}.")
+        return Found(resource, body)
+
+    def list(self, resource: Resource, namespace: str | None) -> Iterator[Found]:
+        params: Json = {"limit": 500}
+        while True:
+            page = self.api.request("GET", resource.path(namespace), params=params, accept=_METADATA_ONLY, timeout=60)
+            yield from (Found(resource, {"metadata": item["metadata"]}) for item in page.get("items") or ())
+            params["continue"] = page["metadata"].get("continue")
+            if not params["continue"]:
+                return
+
+    def scan(self, resources: Iterable[Resource], namespace: str | None) -> Iterator[Found]:
+        """Every object of these kinds that may be listed. With a namespace, cluster-scoped kinds are left out."""
+        forbidden = []
+        for resource in resources:
+            try:
+                if resource.namespaced or not namespace:
+                    yield from self.list(resource, namespace)
+            except NotFound:
+                continue
+            except Forbidden:
+                forbidden.append(resource.id)
+            except ApiError as error:
+                self.missed.append(resource.id)
+                warn(f"{resource.id} cannot be listed: {error}")
+        if forbidden:
+            some = ", ".join(forbidden[:5]) + (f" and {len(forbidden) - 5} more" if forbidden[5:] else "")
+            warn(f"These kinds were passed over, as you may not list them: {some}.")
+
+    def edit(self, found: Found, change: Callable[[Found], Json]) -> Found | None:
+        """Apply the merge patch that `change` makes of the object's latest state. None if it makes none, or is gone."""
+        for _ in range(_TRIES):
+            if not (patch := change(found)):
+                return None
+            patch["metadata"] = {**patch.get("metadata", {}), "resourceVersion": found.metadata["resourceVersion"]}
+            try:
+                return Found(found.resource, self.api.patch(found.resource, found.namespace, found.name, patch))
+            except (Conflict, NotFound):
+                latest = self.again(found)
+                if latest is None:
+                    return None
+                found = latest
+        raise UsageError(f"{found} keeps changing, and could not be written in {_TRIES} tries.")
+
+    def again(self, found: Found) -> Found | None:
+        """The whole object as it is now, unless it has gone or been replaced."""
+        body = self.api.get(found.resource, found.namespace, found.name)
+        return Found(found.resource, body) if body and body["metadata"]["uid"] == found.metadata["uid"] else None
+
+
+class Queue:
+    """The operator's Redis, which these commands can do without. It is given up, with a warning, at the first error."""
+
+    def __init__(self, operator: str, url: str | None) -> None:
+        self._url = url
+        self._store = Store(operator, connect(url)) if url else None
+        self.ask(lambda store: store.redis.ping())
+
+    @property
+    def reachable(self) -> bool:
+        return self._store is not None
+
+    def ask(self, question: Callable[[Store], T]) -> T | None:
+        if self._store and self._url:
+            try:
+                return question(self._store)
+            except (redis.RedisError, OSError) as error:
+                self._store = None
+                warn(f"Going on without Redis at {describe(self._url)}: {error}")
+        return None
+
+    def notes(self, found: Found) -> Notes:
+        return Notes.decode(self.ask(lambda store: store.notes(found.key)) or b"")
+
+    def workers(self) -> int | None:
+        """How many processes hold a lease."""
+        return self.ask(lambda store: int(store.redis.zcount(store.keys.leases, store.redis.time()[0] * 1000, "+inf")))
+
+    def mark(self, found: Found, mark: str) -> bool:
+        return bool(self.ask(lambda store: store.wake([found.key], mark=mark)))
+
+
+def each(objects: Iterable[Found], act: Callable[[Found], object]) -> int:
+    """One object's refusal does not stop the others. Returns how many were refused."""
+    refused = 0
+    for found in objects:
+        try:
+            act(found)
+        except (ApiError, UsageError) as error:
+            refused += 1
+            click.echo(f"Error: {found}: {printable(str(error))}", err=True)
+    return refused

@@ -1,0 +1,173 @@
+"""`oarlock explain`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+import orjson
+
+from oarlock.cli import _flags as flags
+from oarlock.cli._diagnosis import Handlers, diagnose
+from oarlock.cli._objects import Cluster, Found, Queue, printable, reporting, split
+from oarlock.cli._roles import Code
+from oarlock.common.errors import UsageError
+from oarlock.common.names import Names
+from oarlock.common.resources import Json, Resource
+from oarlock.workers.kinds import WATCHING, Kind
+
+_MOST_CHANGES = 10
+_LONGEST_VALUE = 100
+
+
+@click.command("explain")
+@click.argument("target", metavar="KIND/NAME")
+@flags.code
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", show_default=True, help="Format.")
+@reporting
+def command(target: str, output: str, namespace: str | None, name: str | None, redis: str | None, **code: Any) -> None:
+    """Show where each handler stands with one object: what it last saw, what is due, and why that has not happened.
+
+    With --redis it adds locks and schedules. With the operator's FILES, what is due takes their filters into account.
+    """
+    kind, object_name = split(target)
+    if object_name is None:
+        raise UsageError(f"Name one object, as in {kind}/NAME.")
+    cluster = Cluster(namespace)
+    found = cluster.get(cluster.kind(kind), object_name)
+    operator = found.operator(name)
+    queue = Queue(operator, redis)
+    with contextlib.redirect_stdout(sys.stderr):  # what the operator's code prints is not our answer
+        handlers = _load(cluster, found, operator, code) if code["files"] or code["modules"] else None
+        # Baselines are digests of the object as the handlers' version shows it.
+        version = handlers.kind.resource if handlers else _planned(queue, found.resource)
+        if version != found.resource:
+            found = cluster.get(version, object_name)
+        report = diagnose(found, operator, queue, handlers)
+    if output == "json":
+        click.echo(orjson.dumps(report, option=orjson.OPT_INDENT_2))
+    else:
+        click.echo("\n".join(map(printable, _lines(found, report))))
+
+
+def _load(cluster: Cluster, found: Found, operator: str, values: dict[str, Any]) -> Handlers:
+    registry, dialect, _ = Code.from_flags(values | {"kopf_flags": None}).load()
+    matching = {
+        handler: resource
+        for handler in registry.of(*WATCHING)
+        if handler.selector
+        for resource in cluster.discovery.resolve(handler.selector)
+        if resource.id == found.resource.id
+    }
+    if not matching:
+        raise UsageError(f"That code has no handlers for {found.resource.id}. Name other files, or none.")
+    resource = next(iter(matching.values()))
+    return Handlers(Kind(resource, list(matching), Names.of(operator, resource)), registry, dialect)
+
+
+def _planned(queue: Queue, resource: Resource) -> Resource:
+    plans = (queue.ask(lambda store: store.roster().plans) or {}).values()
+    return next((plan.by_kind[resource.id].resource for plan in plans if resource.id in plan.by_kind), resource)
+
+
+def _lines(found: Found, report: Json) -> Iterator[str]:
+    yield f"{found}, for the operator {report['operator']}"
+    yield _row("State", ": ".join(filter(None, (report["state"] or "none", report["reason"]))))
+    if report["deleting"]:
+        yield _row("Deletion", f"held by {', '.join(report['finalizers'])}" if report["finalizers"] else "under way")
+    if report["record"] != "annotation":
+        missing = "only in Redis" if report["record"] else "none: no handler has taken this object up"
+        yield _row("Record", report["problem"] or missing)
+    if report["queue"]:
+        yield from _queue_lines(report["queue"])
+
+    for handler in report["handlers"]:
+        yield ""
+        yield handler["id"] + (f" ({', '.join(handler['triggers'])})" if handler["triggers"] else "")
+        yield from _handler_lines(handler, report["exact"])
+    hints = [] if report["queue"] else ["--redis for locks and schedules"]
+    hints += [] if report["exact"] or report["problem"] else ["the operator's files for the effect of its filters"]
+    if hints:
+        yield from ("", f"Give {', and '.join(hints)}.")
+
+
+def _queue_lines(queue: Json) -> Iterator[str]:
+    facts = {"no worker is running": not queue["workers"], "no watcher is running": not queue["watcher"]}
+    facts |= {"it is paused": queue["paused"], "the watcher has not reported this object": not queue["known"]}
+    if any(facts.values()):
+        yield _row("Fleet", "; ".join(fact for fact, holds in facts.items() if holds))
+    lock = queue["lock"]
+    yield _row("Lock", f"held by {lock['worker']} since {_when(lock['since'])}" if lock else "free")
+    if queue["namedLock"]:
+        yield _row("Holds", f"the lock {queue['namedLock']}")
+    for wanted in queue["waitsForLocks"]:
+        holder = f"held by {wanted['holder']} on {wanted['worker']}" if wanted["holder"] else "free"
+        yield _row("Waits for", f"the lock {wanted['name']}, {holder}, with {wanted['ahead']} ahead in line")
+    if queue["hold"]:
+        yield _row("Held back", f"until {_when(queue['hold']['until'])}: {queue['hold']['reason']}")
+    if queue["unwritten"]:
+        yield _row("Unwritten", f"the outcome of {queue['unwritten']}, whose write is being tried again")
+    if queue["nextPass"]:
+        yield _row("Next pass", _when(queue["nextPass"]))
+
+
+def _handler_lines(handler: Json, exact: bool) -> Iterator[str]:
+    if handler["due"]:
+        certain = exact or handler["error"] or handler["waiting"]
+        yield _row("Due", handler["due"] + ("" if certain else ", if its filters match"), 1)
+    else:
+        yield _row("Due", f"nothing; {handler['done']} has succeeded" if handler["done"] else "nothing", 1)
+    if seen := handler["lastSeen"]:
+        if seen["current"]:
+            yield _row("Last saw", "the present state", 1)
+        else:
+            yield _row("Last saw", "an earlier state" + (". Since then:" if seen["changes"] else ", not kept"), 1)
+        changes = seen["changes"] or []
+        for change in changes[:_MOST_CHANGES]:
+            values = f"{_value(change['old'])} -> {_value(change['new'])}" if "old" in change else "changed"
+            yield _row("", f"{change['field']}: {values}", 1)
+        if changes[_MOST_CHANGES:]:
+            yield _row("", f"and {len(changes) - _MOST_CHANGES} more", 1)
+    if handler["filterError"]:
+        yield _row("Filter", f"raised here, where no startup has run: {handler['filterError']}", 1)
+    if handler["nextTick"]:
+        yield _row("Next tick", _when(handler["nextTick"]), 1)
+    yield from _trouble_lines(handler, 1)
+
+
+def _trouble_lines(entry: Json, depth: int) -> Iterator[str]:
+    if entry["waiting"]:
+        yield _row("Waits", entry["waiting"], depth)
+    if entry["error"]:
+        yield _row("Last error", entry["error"], depth)
+    if entry["tries"]:
+        yield _row("Tries", f"{entry['tries']} since {_when(entry['firstTry'])}", depth)
+    if entry["failed"]:
+        yield _row("Next try", "after an edit, or `oarlock retry`", depth)
+    elif entry["nextTry"]:
+        yield _row("Next try", _when(entry["nextTry"]), depth)
+    for sub in entry["subhandlers"]:
+        yield _row("Part", f"{sub['id']}: {'done' if sub['done'] else 'unfinished'}", depth)
+        yield from _trouble_lines(sub, depth + 1)
+
+
+def _row(label: str, text: str, depth: int = 0) -> str:
+    return f"{'  ' * depth}{label + ':' if label else '':<12}{text}"
+
+
+def _value(value: Any) -> str:
+    text = "(absent)" if value is None else orjson.dumps(value).decode()
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
+
+
+def _when(moment: str | None) -> str:
+    if moment is None:
+        return "an unknown time"
+    seconds = (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
+    size, unit = next(
+        pair for pair in ((86400, "d"), (3600, "h"), (60, "min"), (0, "s")) if abs(seconds) >= 2 * pair[0]
+    )
+    span = f"{abs(seconds) / (size or 1):.0f} {unit}"
+    return f"{moment} ({f'in {span}' if seconds > 0 else f'{span} ago'})"

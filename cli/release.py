@@ -1,0 +1,115 @@
+"""`oarlock release`."""
+
+from collections.abc import Collection
+from functools import partial
+
+import click
+
+from oarlock.cli._objects import Cluster, Found, Queue, each, operator_named, printable, reporting, split, warn
+from oarlock.common.errors import UsageError
+from oarlock.common.names import DOMAIN, Names
+from oarlock.common.resources import Json
+
+_MOST_LISTED = 20
+
+
+@click.command("release")
+@click.argument("target", metavar="[KIND[/NAME]]", required=False)
+@click.option("--all", "everything", is_flag=True, help="Objects of every kind, in all namespaces unless -n names one.")
+@click.option("-A", "--all-namespaces", is_flag=True, help="With KIND: in all namespaces.")
+@click.option("--finalizer", metavar="NAME", help="Also remove this one, which the operator's settings name.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+@reporting
+def command(
+    target: str | None,
+    everything: bool,
+    all_namespaces: bool,
+    finalizer: str | None,
+    yes: bool,
+    namespace: str | None,
+    name: str | None,
+    redis: str | None,
+) -> None:
+    """Take the operator's finalizer and annotations off one object, a kind's objects, or all.
+
+    No delete handler runs for them, and an operator that sees them again takes them for new. It needs no Redis.
+    """
+    if everything == (target is not None):
+        raise UsageError("Give either KIND/NAME, or KIND, or --all.")
+    kind, object_name = split(target) if target is not None else (None, None)
+    if all_namespaces and (namespace or object_name):
+        raise UsageError("--all-namespaces contradicts --namespace, and an object's name. Give one of them.")
+    cluster = Cluster(namespace)
+    if kind and object_name:
+        candidates = [cluster.get(cluster.kind(kind), object_name)]
+        operator = candidates[0].operator(name)
+    else:
+        operator = operator_named(name)
+        if kind:
+            objects = cluster.list(cluster.kind(kind), None if all_namespaces else cluster.namespace)
+        else:
+            objects = cluster.scan(cluster.kinds(), namespace)
+        candidates = [found for found in objects if _stripped(operator, finalizer, found)]
+
+    change = partial(_stripped, operator, finalizer)
+    chosen = [found for found in candidates if change(found)]
+    refused = 0
+    if chosen:
+        queue = Queue(operator, redis)
+        _confirm(chosen, operator, queue, yes)
+        refused = each(chosen, partial(_release, cluster, queue, change))
+    else:
+        click.echo(f"Nothing of {operator} was found to release.")
+        _name_holders(candidates)
+    if refused or cluster.missed:
+        raise SystemExit(1)
+
+
+def _confirm(chosen: Collection[Found], operator: str, queue: Queue, yes: bool) -> None:
+    if workers := queue.workers():
+        warn(
+            f"{operator} is running (workers: {workers}). It takes a released object for new, unless that is being"
+            " deleted, and runs its create handlers again. Stop it first."
+        )
+    if yes:
+        return
+    for found in list(chosen)[:_MOST_LISTED]:
+        click.echo(
+            f"  {found}" + (" (being deleted: it goes at once)" if "deletionTimestamp" in found.metadata else "")
+        )
+    if len(chosen) > _MOST_LISTED:
+        click.echo(f"  and {len(chosen) - _MOST_LISTED} more")
+    what = "this object" if len(chosen) == 1 else f"these {len(chosen)} objects"
+    try:
+        agreed = click.confirm(f"Have {operator} forget {what}, and never run its delete handlers there?")
+    except click.Abort:
+        agreed = False
+    if not agreed:
+        raise UsageError("Nothing was changed. Answer y, or give --yes.")
+
+
+def _release(cluster: Cluster, queue: Queue, change: "partial[Json]", found: Found) -> None:
+    released = cluster.edit(found, change)
+    if released is None:
+        click.echo(f"{found} has gone, or was released meanwhile.")
+        return
+    queue.mark(found, "released")  # or the next worker would restore the record from its copy in Redis
+    click.echo(f"Released {found}.")
+    _name_holders([released], removed=found.finalizers)
+
+
+def _name_holders(objects: list[Found], removed: Collection[str] = ()) -> None:
+    for found in objects:
+        if "deletionTimestamp" in found.metadata and found.finalizers:
+            holders = printable(", ".join(found.finalizers))
+            click.echo(f"Its deletion still waits for {holders}. If one is this operator's, name it with --finalizer.")
+
+
+def _stripped(operator: str, finalizer: str | None, found: Found) -> Json:
+    ours = {Names.of(operator, found.resource).finalizer, finalizer}
+    metadata: Json = {}
+    if annotations := [key for key in found.annotations if key.startswith(f"{operator}.{DOMAIN}/")]:
+        metadata["annotations"] = dict.fromkeys(annotations)
+    if not ours.isdisjoint(found.finalizers):
+        metadata["finalizers"] = [name for name in found.finalizers if name not in ours]
+    return {"metadata": metadata} if metadata else {}

@@ -1,0 +1,100 @@
+"""`oarlock retry`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import click
+import orjson
+
+from oarlock.cli._objects import Cluster, Found, Queue, each, operator_named, reporting, split, warn
+from oarlock.common.errors import UsageError
+from oarlock.common.names import Names
+from oarlock.common.queue.store import Store
+from oarlock.common.resources import Json
+from oarlock.workers.progress import codec
+from oarlock.workers.progress.inputs import UNKNOWN
+from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.record import Record, State
+
+
+@click.command("retry")
+@click.argument("target", metavar="[KIND/NAME]", required=False)
+@click.option("--failed", is_flag=True, help="Every Failed object, in all namespaces. A KIND and -n narrow that.")
+@reporting
+def command(target: str | None, failed: bool, namespace: str | None, name: str | None, redis: str | None) -> None:
+    """Have an object's failed handlers tried again now, as if for the first time.
+
+    Handlers that have succeeded do not run again. --redis is needed only for observed kinds and crash back-offs.
+    """
+    kind, object_name = split(target) if target is not None else (None, None)
+    if failed == bool(object_name):
+        raise UsageError("Give either KIND/NAME, for one object, or --failed, for all that have failed.")
+    cluster = Cluster(namespace)
+    if kind and object_name:
+        objects = [cluster.get(cluster.kind(kind), object_name)]
+        operator = objects[0].operator(name)
+        queue = Queue(operator, redis)
+    else:
+        operator = operator_named(name)
+        queue = Queue(operator, redis)
+        objects = list(_failed(cluster, queue, operator, kind, namespace))
+        if not objects:
+            click.echo(f"No object of {operator} has failed.")
+
+    refused = each(objects, partial(_retry, cluster, queue, operator))
+    if objects and queue.workers() == 0:
+        warn(f"No worker of {operator} is running. Handlers are tried when one starts.")
+    if refused or cluster.missed:
+        raise SystemExit(1)
+
+
+def _failed(cluster: Cluster, queue: Queue, operator: str, kind: str | None, namespace: str | None) -> Iterator[Found]:
+    if kind:
+        objects = cluster.list(cluster.kind(kind), namespace)
+    else:
+        plans = queue.ask(lambda store: store.roster().plans) or {}
+        planned = {id: kind.resource for plan in plans.values() for id, kind in plan.by_kind.items()}
+        objects = cluster.scan(planned.values() or cluster.kinds(), namespace)
+    known = queue.ask(_failed_keys) or set()  # those of observed kinds carry no annotation
+    for found in objects:
+        if found.key in known or found.annotations.get(Names.of(operator, found.resource).state) == State.FAILED:
+            yield found
+
+
+def _failed_keys(store: Store) -> set[str]:
+    troubles = store.redis.hscan_iter(store.keys.trouble, count=500)
+    return {key.decode() for key, trouble in troubles if orjson.loads(trouble)["state"] == State.FAILED}
+
+
+def _retry(cluster: Cluster, queue: Queue, operator: str, found: Found) -> None:
+    notes = queue.notes(found)
+    written = cluster.edit(found, partial(_rewritten, operator, notes))
+    # The write wakes the object. A mark as well could come after that try has failed, and bring another.
+    unwritten = not written and notes.record is not None and notes.record.retried() != notes.record
+    marked = (unwritten or notes.hold or notes.stumbles) and queue.mark(found, "retry")
+    if written or marked:
+        click.echo(f"{found} is tried again.")
+    else:
+        unseen = "" if queue.reachable else " on the object itself. Give --redis to see the rest"
+        click.echo(f"{found} has no failure to retry{unseen}.")
+
+
+def _rewritten(operator: str, notes: Notes, found: Found) -> Json:
+    try:
+        record = found.record(operator)
+    except codec.Unreadable as problem:
+        if problem.future:
+            raise UsageError(f"Its record cannot be read, as {problem}. Use a later Oarlock.") from None
+        # With the lowest serial, so that a copy in Redis still wins.
+        return _patch(operator, found, Record(found.metadata["uid"], created=True, settled={"": UNKNOWN}))
+    outdated = record and notes.record and notes.record.serial > record.serial
+    if record is None or outdated or record.retried() == record:
+        return {}
+    return _patch(operator, found, replace(record.retried(), serial=record.serial + 1))
+
+
+def _patch(operator: str, found: Found, record: Record) -> Json:
+    names = Names.of(operator, found.resource)
+    text = codec.encode(replace(record, state=State.RETRYING))
+    return {"metadata": {"annotations": {names.progress: text, names.state: State.RETRYING}}}
