@@ -176,7 +176,7 @@ def _liveness(url: str) -> tuple[Address, str]:
         parts = None
     if parts is None or parts.scheme != "http" or parts.path == "/metrics":
         raise UsageError(
-            f"--liveness takes a plain HTTP URL like http://0.0.0.0:8080/healthz, at any path but /metrics, not {url!r}."
+            f"--liveness takes an HTTP URL like http://0.0.0.0:8080/healthz, at any path but /metrics, not {url!r}."
         )
     return address, unquote(parts.path, "latin-1") or "/"  # as WSGI spells paths
 
