@@ -130,7 +130,8 @@ class Daemon:
                 try:
                     with self._trying(stopped) as call:
                         result = self._runtime.loop.call(self.handler.fn, call.arguments)
-                    return self._succeeded(result)
+                    self._succeeded(result)
+                    return
                 except BaseException as error:
                     pause = self._failed(error)
         finally:
@@ -144,12 +145,14 @@ class Daemon:
                 with self._trying(stopped) as call:
                     result = self.handler.fn(**call.arguments)
                     result = await result if inspect.isawaitable(result) else result
-                return self._succeeded(result)
+                self._succeeded(result)
+                return
             except GeneratorExit:
                 raise
             except BaseException as error:
                 if isinstance(error, asyncio.CancelledError) and self._task and self._task.cancelling():
-                    return self._send_patch_if_possible()
+                    self._send_patch_if_possible()
+                    return
                 pause = self._failed(error)
 
     def _create_task(self) -> None:

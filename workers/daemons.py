@@ -109,6 +109,7 @@ class Daemons:
 
     def see_out(self, subject: "Subject") -> None:
         """The object is gone."""
+        self._collect_mail(subject)
         with self._lock:
             if host := self._hosts.get(subject.claim.key):
                 host.mailbox.clear()
@@ -130,8 +131,8 @@ class Daemons:
                 for daemon in host.alive:
                     daemon.show(subject.body)
             host.lane = subject.claim.lane
-            remembers = any(d.finished for d in host.daemons.values()) and "moving" not in subject.claim.marks
-            if not (host.alive or host.mailbox or remembers):
+            staying = "moving" not in subject.claim.marks
+            if not (self.running(host.key) or (staying and any(d.finished for d in host.daemons.values()))):
                 self._hosts.pop(host.key, None)
 
     def running(self, key: str) -> bool:
