@@ -22,7 +22,8 @@ logger = logging.getLogger(__name__)
 def companions(options: Options, code: Code, needs: Json) -> list[Role]:
     """What `run` and `dev` keep beside the workers, given what one of them found in the code (see `needs_of`)."""
     webhook = [WebhookRole(options, code)] if needs["admission"] else []
-    return [WatcherRole(options), *webhook, *pool(needs["queues"], options, code, beside_workers=True)]
+    watcher = [WatcherRole(options)] if needs["watcher"] else []
+    return [*watcher, *webhook, *pool(needs["queues"], options, code, beside_workers=True)]
 
 
 class Host:

@@ -12,6 +12,7 @@ import oarlock.kopf
 from oarlock._handlers import Trigger
 from oarlock._registry import Registry
 from oarlock.cli import _admission
+from oarlock.cli._watching import watching
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
@@ -74,6 +75,7 @@ def needs_of(registry: Registry, options: Options, dialect: Dialect) -> Json:
     """What the handlers need besides workers, as plain data for a supervisor that never imports them."""
     queues = {handler.queue for handler in registry.handlers} | {options.queue}
     return {
+        "watcher": not registry.of(Trigger.LOGIN),  # or else only the workers have credentials, and they watch
         "queues": sorted(queue for queue in queues if queue),
         "admission": _admission.needs_own_process(registry, options.affinity or dialect.affinity),
     }
@@ -105,6 +107,8 @@ class WorkerRole(LeasedRole):
         )
         worker = Worker(program, store=store, lease=lease, on_ready=lambda: link.report({"ready": True}))
         worker.meanwhile = partial(_admission.in_worker, self._code.webhook)
+        if registry.of(Trigger.LOGIN):
+            worker.meanwhile = partial(watching, worker.meanwhile)
         try:
             worker.run(stop)
         except LeaseLost:

@@ -36,6 +36,10 @@ def configure(level: int = logging.INFO, format: str = "text", *, internals: boo
     logging.captureWarnings(True)
 
 
+def objects_logger() -> logging.Logger:
+    return _OBJECTS
+
+
 def send_objects_to(logger: logging.Logger) -> None:
     """Have lines about objects logged there from now on."""
     global _OBJECTS  # noqa: PLW0603

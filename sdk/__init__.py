@@ -35,6 +35,7 @@ from oarlock._subhandlers import execute, register, subhandler
 from oarlock._types import DaemonStopped, Index, Logger, Store
 from oarlock._views import Body, Memo, Meta, Spec, Status
 from oarlock.common.errors import OarlockError
+from oarlock.common.kube.login import Login
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import EVERYTHING
 from oarlock.on import daemon, index, reconcile, timer
@@ -56,6 +57,7 @@ __all__ = [
     "HandlerTimeoutError",
     "Index",
     "Logger",
+    "Login",
     "LoginError",
     "Memo",
     "Meta",
@@ -104,10 +106,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from oarlock.cli._embedding import operator as operator
+    from oarlock.cli._embedding import run as run
+
     __version__: str
 else:
 
     def __getattr__(name):
+        if name in ("operator", "run"):
+            from oarlock.cli import _embedding  # the whole runtime, which handlers alone do not need
+
+            return getattr(_embedding, name)
         if name != "__version__":
             raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
         from importlib.metadata import version  # slow to import, and seldom needed

@@ -40,6 +40,7 @@ class Dispatcher:
         self.failure: BaseException | None = None  # what has ended it
         self.drained = False  # it is draining, and nothing that can finish still runs
         self.changed = threading.Event()  # set when it has news for whoever waits on its state
+        self.pass_threads: list[threading.Thread] = []  # once it is closed, each ends with its pass
         self._claims = claims
         self._membership = membership
         self._lease = lease
@@ -63,7 +64,9 @@ class Dispatcher:
         """Begin to claim."""
         self._work = work
         for number in range(self._threads):
-            threading.Thread(target=self._run_passes, args=(work,), name=f"pass-{number}", daemon=True).start()
+            thread = threading.Thread(target=self._run_passes, args=(work,), name=f"pass-{number}", daemon=True)
+            thread.start()
+            self.pass_threads.append(thread)
         threading.Thread(target=self._listen, name="bell", daemon=True).start()
         self.poke()
 

@@ -81,6 +81,13 @@ class Worker:
                 self._lease.ask_replacement(program.options.grace)
             program.clean_up()
 
+    def join(self, stop: threading.Event) -> None:
+        """After `run`, in a process that goes on: wait for the handlers and daemons that still run, or for `stop`."""
+        daemons, threads = self._membership.daemons, self._dispatcher.pass_threads
+        while any(thread.is_alive() for thread in threads) or (daemons and daemons.any_alive()):
+            if stop.wait(_GLANCE):
+                return
+
     def _stand_by(self, stop: threading.Event) -> None:
         self._dispatcher.start()
         said = False

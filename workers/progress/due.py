@@ -256,7 +256,7 @@ class _Assessment:
             if id not in self.tasks:
                 entry = entry if id in running or entry is BLANK else entry.calm()
             elif wait and wait.failing:
-                entry = replace(entry, error=wait.reason)
+                entry = replace(entry, error=wait.reason, waiting=None, blocker=None)
             elif wait and (entry.waiting or not wait.brief):
                 entry = replace(entry, waiting=wait.reason, blocker=wait.blocker)
             elif id in self.situation.waits and entry.waiting:
