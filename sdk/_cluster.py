@@ -57,6 +57,8 @@ def set_condition(type: str, status: bool | str | None, *, reason: str, message:
         raise UsageError('A condition needs a type and a reason, as in set_condition("Synced", True, reason="Done").')
     # The edit may be replayed on a newer body. It must still say what the handler saw, and when.
     generation = dig(call.arguments.get("body", call.body), ("metadata", "generation"))
+    if call.resource and "status" not in call.resource.subresources:
+        generation = None  # writing it would raise it, so each call would write again
     values = (type, status_text(status), reason, str(message), generation, datetime.now(UTC))
 
     def edit(body: Json) -> None:

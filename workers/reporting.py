@@ -36,7 +36,7 @@ class Reporter:
         self._events.close()
 
     def withhold(self, reader: Json, secret: Json) -> None:
-        """Keep this Secret's data out of the Events about the object whose handler has got it."""
+        """Keep this Secret's data out of what is said about the object whose handler has got it."""
         uid = reader["metadata"].get("uid", "")
         with self._lock:
             kept = {"data": dict(secret.get("data") or {}), "metadata": {}}
@@ -44,13 +44,18 @@ class Reporter:
             if len(self._read) > _MOST_READERS:
                 del self._read[next(iter(self._read))]
 
+    def scrubbed(self, uid: str, text: str) -> str:
+        for secret in self._read.get(uid, {}).values():
+            text = scrub(text, secret)
+        return text
+
     def post(self, reference: Json, *, type: str, reason: str, message: str) -> None:
-        secrets = list(self._read.get(reference.get("uid", ""), {}).values())
+        texts = [self.scrubbed(reference.get("uid", ""), str(text)) for text in (reason, message)]
         if (call := CURRENT.get(None)) and call.body:
-            secrets += self._read.get(call.body["metadata"].get("uid"), {}).values()
-            secrets += [call.body] if call.resource and call.resource.secret else []
-        for secret in secrets:
-            reason, message = scrub(str(reason), secret), scrub(message, secret)
+            texts = [self.scrubbed(call.body["metadata"].get("uid", ""), text) for text in texts]
+            if call.resource and call.resource.secret:
+                texts = [scrub(text, call.body) for text in texts]
+        reason, message = texts
         self._events.post(reference, type=type, reason=reason, message=message)
 
     def filter(self, record: logging.LogRecord) -> bool:

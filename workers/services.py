@@ -45,6 +45,10 @@ class Services:
     def post_event(self, reference: Json, *, type: str, reason: str, message: str) -> None:
         self._reporter.post(reference, type=type, reason=reason, message=message)
 
+    def scrubbed(self, uid: str, text: str) -> str:
+        """The text without the data of the Secrets that this object's handlers have been given."""
+        return self._reporter.scrubbed(uid, text)
+
     def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool) -> Json:
         self._require_start("apply")
         return self._handed(call, self._applier.apply(call, manifest, adopt=adopt, force=force))
