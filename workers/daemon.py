@@ -6,7 +6,7 @@ import inspect
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,9 +18,9 @@ from oarlock._stopping import DaemonStoppingReason as Why
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.resources import Json
 from oarlock.workers.arguments import copied, try_arguments
-from oarlock.workers.failures import log_failure, safe_message
 from oarlock.workers.progress.outcome import Outcome, after_failure, is_ignored
 from oarlock.workers.progress.record import BLANK, Cause
+from oarlock.workers.results import log_failure, safe_message, store_result
 from oarlock.workers.stopped import AsyncStopped, Signal, SyncStopped
 
 if TYPE_CHECKING:
@@ -197,11 +197,7 @@ class Daemon:
                 self._recovered_at = math.inf
 
     def _succeeded(self, result: Any) -> None:
-        if result is not None:
-            status = self._arguments["patch"].status
-            value, earlier = jsonable(result, "the result"), status.get(self.handler.id)
-            merges = isinstance(value, dict) and isinstance(earlier, Mapping)
-            status[self.handler.id] = {**earlier, **value} if merges else value
+        store_result(self._arguments["patch"], self.handler, result)
         self._send_patch()
         self._clear_trouble()
         self._count("succeeded")
@@ -228,7 +224,9 @@ class Daemon:
                 pause = max(entry.next - now, 0.0)
                 what, counted = f"failed, and is tried again in {pause:.1f} s", "retrying"
                 self._runtime.metrics.retries.labels(self._resource.id).inc()
-        log_failure(self._logger, self._resource, error, f"Daemon {handler.id!r} {what}: {message}")
+        log_failure(
+            self._logger, self._resource, error, f"Daemon {handler.id!r} {what}: {message}", final=pause is None
+        )
         self._count(counted)
         return pause
 

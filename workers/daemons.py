@@ -89,16 +89,9 @@ class Daemons:
         if not wanted and subject.claim.key not in self._hosts:
             return iter(())
         with self._lock:
-            host, ids = self._host(subject), {handler.id for handler in wanted}
-            for id, daemon in host.daemons.items():
-                if subject.deleting:
-                    self._stop(host, daemon, Why.RESOURCE_DELETED)
-                elif "moving" in subject.claim.marks:
-                    self._stop(host, daemon, Why.OPERATOR_PAUSING)
-                elif id not in ids:
-                    self._stop(host, daemon, Why.FILTERS_MISMATCH)
-                elif _was_retried(subject, host, daemon):
-                    self._stop(host, daemon, Why.OPERATOR_PAUSING)  # to start it again at once
+            host = self._host(subject)
+            for daemon, reason in _to_stop(subject, host, wanted):
+                self._stop(host, daemon, reason)
             for handler in self._startable(subject, wanted):
                 self._runtime.memos.put(host.lane, host.key, subject.memo, in_use=True)
                 daemon = Daemon(subject, handler, partial(self._hear, host, handler.id))
@@ -106,6 +99,11 @@ class Daemons:
                 host.daemons[handler.id], self._watched[daemon] = daemon, host
                 self._alert()
         return _take_each(host.mailbox)
+
+    def is_behind(self, subject: "Subject", wanted: Sequence[Handler]) -> bool:
+        """Whether `sync` has more to do, as the reply to a write may have brought a change that no event will."""
+        host = self._hosts.get(subject.claim.key)
+        return self.would_start(subject, wanted) or bool(host and any(_to_stop(subject, host, wanted)))
 
     def see_out(self, subject: "Subject") -> None:
         """The object is gone."""
@@ -280,6 +278,23 @@ class Daemons:
         letters = sorted((orjson.loads(mark.removeprefix(_MAIL)) for mark in marks), key=lambda letter: letter[1])
         with self._lock, suppress(Unreadable):
             self._host(subject).mailbox.extend(Outcome.from_json(row) for rows, _ in letters for row in rows)
+
+
+def _to_stop(subject: "Subject", host: _Host, wanted: Sequence[Handler]) -> Iterator[tuple[Daemon, Why]]:
+    """Those that have a reason to stop which they have not been told yet."""
+    for daemon in host.alive:
+        if subject.deleting:
+            reason = Why.RESOURCE_DELETED
+        elif all(handler.id != daemon.handler.id for handler in wanted):
+            reason = Why.FILTERS_MISMATCH
+        elif _was_retried(subject, host, daemon):
+            reason = Why.OPERATOR_PAUSING  # to start it again at once
+        else:
+            reason = Why(0)
+        if "moving" in subject.claim.marks and not subject.deleting:
+            reason |= Why.OPERATOR_PAUSING
+        if reason not in daemon.reason:
+            yield daemon, reason
 
 
 def _was_retried(subject: "Subject", host: _Host, daemon: Daemon) -> bool:

@@ -13,12 +13,12 @@ from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.bodies import is_newer
 from oarlock.common.resources import Json
 from oarlock.workers.arguments import object_arguments, try_arguments
-from oarlock.workers.failures import log_failure, safe_message
 from oarlock.workers.index import Table
 from oarlock.workers.kinds import Kind
 from oarlock.workers.progress.matching import matches_state
 from oarlock.workers.progress.outcome import after_failure, is_ignored
 from oarlock.workers.progress.record import BLANK, Entry
+from oarlock.workers.results import log_failure, safe_message
 
 if TYPE_CHECKING:
     from oarlock.workers.runtime import Runtime
