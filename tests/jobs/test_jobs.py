@@ -6,11 +6,14 @@ import sys
 
 import psutil
 import pytest
+import redis
 import rq
+from rq.command import send_stop_job_command
+from rq.suspension import resume, suspend
 
 from oarlock.common.queue.store import Store
 from oarlock.common.queue.tickets import Stub, TicketQueue
-from support import consistently, eventually
+from support import consistently, eventually, overlaps
 
 GATED = """
     import oarlock
@@ -168,7 +171,7 @@ def test_an_object_that_kills_its_jobs_is_slowed(crd, fleet):
     assert "its process died" in str(widgets.annotations("a"))
 
 
-def test_a_job_keeps_its_lock_through_a_wipe_of_redis(crd, fleet, redis_server, name):
+def test_a_job_keeps_its_lock_through_a_wipe_of_redis(crd, fleet, redis_server):
     widgets = crd()
     fleet.redis_url = redis_server.url
     fleet.write(GATED, widgets=widgets)
@@ -251,3 +254,57 @@ def test_bad_flags(fleet, arguments, message):
     result = fleet.cli(*arguments, fleet.write(""), check=False)
     assert result.returncode == 2
     assert message in result.stderr
+
+
+def test_reconcilers_timers_and_indices_in_jobs(crd, fleet):
+    widgets = crd()
+    fleet.write(
+        """
+        import oarlock
+        from calllog import logged, record
+
+        @oarlock.index(*$widgets)
+        def sizes(name, spec, **_):
+            return {name: spec["size"]}
+
+        @oarlock.reconcile(*$widgets, queue="slow")
+        @logged
+        def level(name, sizes, **_):
+            record("indexed", sizes=list(sizes[name]))
+
+        @oarlock.timer(*$widgets, interval=0.2, queue="slow")
+        @logged
+        def tick(**_):
+            pass
+        """,
+        widgets=widgets,
+    )
+    fleet.run()
+    widgets.create("a", spec={"size": 1})
+    fleet.wait_for_calls("tick", 3)
+    widgets.patch("a", spec={"size": 2})
+    fleet.wait_for_calls("level", 2)
+    fleet.wait_for_calls("tick", len(fleet.calls("tick")) + 2)
+    assert [call["sizes"] for call in fleet.calls("indexed")] == [[1], [2]]
+    assert not overlaps(fleet.calls())
+
+
+def test_rq_can_suspend_a_pool_and_stop_a_job(crd, fleet, redis_server, name):
+    widgets = crd()
+    fleet.redis_url = redis_server.url  # a suspension is for all of a Redis
+    fleet.write(GATED, widgets=widgets)
+    with redis.Redis.from_url(fleet.redis_url) as client:
+        suspend(client)
+        fleet.run()
+        (worker,) = eventually(lambda: [each for each in rq.Worker.all(client) if each.state == "suspended"])
+        widgets.create("a")
+        queue = rq.Queue(f"{name}.slow", connection=client, serializer="json")
+        (ticket,) = eventually(lambda: queue.job_ids)
+        consistently(lambda: not fleet.calls(finished=None))
+
+        resume(client)
+        fleet.wait_for_calls("make", finished=False)
+        send_stop_job_command(client, ticket, serializer="json")
+        fleet.wait_for_calls("make", 2, finished=False)
+        worker.refresh()
+        assert worker.failed_job_count == 1

@@ -106,11 +106,13 @@ def test_api_qps_holds_across_supervisors_and_covers_the_handlers_clients(crd, f
 
         @oarlock.on.create(*$widgets)
         @logged
-        def make(namespace, **_):
+        def make(**_):
+            api = kubernetes.client.VersionApi()
+            api.get_code()  # the package imports lazily, which is not to be timed
+            record("ready")
             wait_for("go")
-            api = kubernetes.client.CoreV1Api()
             for _ in range(15):
-                api.read_namespace(namespace)
+                api.get_code()
                 record("answered")
         """,
         widgets=widgets,
@@ -119,7 +121,7 @@ def test_api_qps_holds_across_supervisors_and_covers_the_handlers_clients(crd, f
         fleet.run(api_qps=10, threads=1)
     widgets.create("a")
     widgets.create("b")
-    assert len({call.pid for call in fleet.wait_for_calls("make", 2, finished=False)}) == 2
+    assert len({call.pid for call in fleet.wait_for_calls("ready", 2)}) == 2
     fleet.open("go")
     fleet.wait_for_calls("make", 2)
 
