@@ -1,13 +1,14 @@
 """A worker's place in the fleet: its lease, its view of the roster, and its shards."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 
 from oarlock.common.plan import SINGLE_SHARD, Plan
 from oarlock.common.queue.claims import Claim, Claims
 from oarlock.common.queue.roster import Member, Roster
-from oarlock.common.queue.store import LeaseLost, Store
+from oarlock.common.queue.store import EpochChanged, LeaseLost, Store
 from oarlock.workers.daemons import Daemons
 from oarlock.workers.lease import Lease
 
@@ -33,6 +34,7 @@ class Membership:
         self._stated: Member | None = None
         self._pinned_in = ""  # the last epoch that was told where our daemons run
         self._followed: int | None = None  # the version of the roster that `serving` rests on
+        self._review_at = math.inf  # when to follow it again, changed or not
 
     def doubt(self) -> None:
         """A call to Redis has failed, so it may not know what we hold."""
@@ -58,12 +60,15 @@ class Membership:
 
     def follow(self, roster_version: int) -> bool:
         """Catch up with the roster, and take the shards that are ours and free. Returns whether it had changed."""
-        if roster_version == self._followed:
+        if roster_version == self._followed and time.monotonic() < self._review_at:
             return False
         roster = self._store.roster()
-        version = roster.version
+        version, hold = roster.version, self._hold_left()
+        self._review_at = time.monotonic() + hold if hold else math.inf
         if self.draining:
             wanted: set[str] = set()
+        elif hold:  # others have yet to state that they live, and which shards they have
+            wanted = set(self.serving)
         else:
             wanted = {SINGLE_SHARD} if self._single else roster.share(self._claims.worker)
         # A hand-over is never called off. Its memos may be gone, and only a new tenure has the objects resumed.
@@ -86,6 +91,14 @@ class Membership:
     def handing_over(self) -> bool:
         """A shard with an abandoned daemon does not count: it goes with this process."""
         return bool(self.owned - self.serving - (self.daemons.stuck if self.daemons else frozenset()))
+
+    def _hold_left(self) -> float:
+        """Seconds for which a new epoch still holds claims. Raises if the roster just read may be another epoch's."""
+        with self._store.redis.pipeline(transaction=False) as pipe:
+            (epoch, until), (seconds, micros) = pipe.hmget(self._store.keys.epoch, "id", "hold_until").time().execute()
+        if epoch != self._claims.epoch.encode():
+            raise EpochChanged
+        return max(float(until) / 1000 - float(seconds + micros / 1e6), 0.0)
 
     def _restore_pins(self) -> None:
         epoch = self._claims.epoch
