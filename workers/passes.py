@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 import redis
@@ -130,9 +131,17 @@ class Pass:
         if agenda.record and not subject.record:
             subject.draft(agenda.record)
         if self.runtime.venue is None:
-            for outcome in daemons.sync(subject, [] if self._hold and self._hold.failing else agenda.daemons):
+            for outcome in daemons.sync(subject, self._daemons(agenda)):
                 agenda = self._record(outcome) or agenda
         return agenda
+
+    def _daemons(self, agenda: Agenda) -> Sequence[Handler]:
+        return [] if self._hold and self._hold.failing else agenda.daemons
+
+    def _daemons_need_a_pass(self, agenda: Agenda) -> bool:
+        if self.runtime.venue:  # they are in a worker, which gets no event for what this job has written
+            return bool(self._ran and (agenda.daemons or self.subject.has_daemons))
+        return self.runtime.daemons.is_behind(self.subject, self._daemons(agenda))
 
     def _run(self, task: Task) -> Agenda | None:
         """Run a handler and record it, unless it must wait. Returns what is due after that."""
@@ -231,6 +240,8 @@ class Pass:
             delays.append(max(task.at - now, wait.recheck if wait else 1.0 if elsewhere else 0.0))
         if sightings.is_unseen(subject):
             delays.append(self._hold.recheck if self._hold else 0.0)
+        if self._daemons_need_a_pass(agenda):
+            delays.append(0.0)
         if agenda.record and (agenda.record != subject.stored or subject.notes.restored > now - 600):
             restore = next_restore(subject) - now
             delays += [max(restore, 0.0)] if restore > 0 or agenda.record != subject.stored else []
