@@ -1,0 +1,88 @@
+"""The servers and the fleet of one run."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+import psutil
+
+from chaos.replicated import Replicated
+from oarlock.common.queue.keys import Keys
+from support import Fleet, Kube, Relay, eventually, unique
+
+_HERE = Path(__file__).parent
+
+
+class _MutantFleet(Fleet):
+    mutation = None
+
+    def spawn(self, command, **options):
+        if self.mutation:
+            command = [sys.executable, _HERE / "mutant.py", self.mutation, *command[3:]]
+        return super().spawn(command, **options)
+
+
+class Stage:
+    """Two watchers, three worker processes under two supervisors, and perhaps RQ workers. All go through relays."""
+
+    def __init__(self, stack, cluster, directory, *, lease, jobs=False, mutation=None):
+        self.cluster, self.lease = cluster, lease
+        self.redis = Replicated(stack)
+        self.api_relay = stack.enter_context(Relay(cluster))
+        kube = Kube(cluster)
+        self.widgets = kube.crd(namespace=kube.namespace())
+        self.fleet = fleet = _MutantFleet(
+            directory,
+            name=unique("chaos"),
+            kubeconfig=self.api_relay.kubeconfig,
+            redis_url=self.redis.url,
+            namespace=self.widgets.namespace,
+        )
+        stack.enter_context(fleet)
+        fleet.mutation = mutation
+        fleet.files = [fleet.write((_HERE / "handlers.py").read_text())]
+        fleet.env = {"CHAOS_GROUP": self.widgets.group, "CHAOS_JOBS": "yes" if jobs else None}
+        self.keys = Keys.of(fleet.name)
+        self._commands = {
+            "watcher-1": lambda: fleet.watcher(lease=lease),
+            "watcher-2": lambda: fleet.watcher(lease=lease),
+            "worker-1": lambda: fleet.worker(lease=lease, processes=2, threads=4),
+            "worker-2": lambda: fleet.worker(lease=lease, processes=1, threads=4),
+        }
+        if jobs:
+            self._commands["jobs"] = lambda: fleet.start(
+                "jobs", lease=lease, processes=2, queue="exports", namespace=None
+            )
+        self.hosts = {role: start() for role, start in self._commands.items()}
+        for role in ("worker-1", "worker-2"):
+            self.hosts[role].wait_for_log("Handling ", timeout=120)
+
+    def replace(self, role):
+        """Kill a command with all its processes, and start it again."""
+        self.hosts[role].kill()
+        self.hosts[role] = self._commands[role]()
+
+    def active_watcher(self):
+        def role():
+            pid = int((self.redis.primary.client.get(self.keys.leader) or b"-0-").split(b"-")[-2])
+            return next((role for role, host in self.hosts.items() if pid in (host.pid, *host.children())), None)
+
+        return eventually(role, message="a watcher leads")
+
+    def living(self):
+        pids = set()
+        for pid in (pid for host in self.hosts.values() for pid in host.children()):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                    pids.add(pid)
+        return pids
+
+    def redis_text(self):
+        """Each key that does not expire by itself, with its contents. RQ's own keys are not ours to judge."""
+        client, found = self.redis.primary.client, {}
+        readers = {b"hash": client.hgetall, b"set": client.smembers, b"zset": lambda key: client.zrange(key, 0, -1)}
+        for key in client.scan_iter(f"oarlock:{self.fleet.name}:*", count=1000):
+            if client.ttl(key) == -1:
+                read = readers.get(client.type(key))
+                found[key.decode()] = repr(read(key)) if read else ""
+        return found

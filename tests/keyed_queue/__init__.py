@@ -1,0 +1,1 @@
+"""The scripts of the queue, on a real Redis."""

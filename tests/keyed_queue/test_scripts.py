@@ -1,0 +1,288 @@
+"""One property of the queue in each test."""
+
+from dataclasses import replace
+
+import pytest
+import redis
+
+from keyed_queue.bench import LEASE, MEMBER, SCOPE, Bench, body_at, give, take
+from oarlock.common.queue.claims import Release
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.intake import Deposed, Intake
+from oarlock.common.queue.keys import lock_topic, object_topic
+from oarlock.common.queue.store import EpochChanged, LeaseLost
+
+
+@pytest.fixture
+def worker(bench):
+    return bench.worker()
+
+
+@pytest.fixture
+def claim(bench, worker):
+    """The object `uid-a`, locked at version 5."""
+    bench.push("uid-a", 5)
+    [claim] = take(worker)
+    return claim
+
+
+def names(claims):
+    return [claim.name for claim in claims]
+
+
+def versions(claims):
+    return [int(claim.version) for claim in claims]
+
+
+@pytest.mark.parametrize("older", [9, 2**53, 2**64, 10**40 - 1])
+def test_pushes_merge_and_the_newest_version_wins(bench, worker, older):
+    assert [bench.push("a", version) for version in (older, older + 1, older, older + 1)] == [1, 1, 0, 0]
+    [claim] = take(worker)
+    assert (claim.version, claim.body) == (str(older + 1), body_at(older + 1))
+
+
+def test_a_change_to_a_locked_object_waits_for_the_release(bench, worker, claim):
+    bench.push("uid-a", 6)
+    other = bench.worker()
+    assert take(other) == other.claim(claim.key).claims == []
+    give(worker, claim)
+    assert versions(take(other)) == [6]
+
+
+@pytest.mark.parametrize("echo_comes_first", [True, False])
+def test_the_echo_of_our_own_write_causes_no_pass(bench, worker, claim, echo_comes_first):
+    if echo_comes_first:
+        bench.push("uid-a", 6)
+    give(worker, claim, 6)
+    bench.push("uid-a", 6)
+    assert take(worker) == []
+
+
+def test_a_lagging_watch_does_not_replace_our_write(bench, worker, claim):
+    give(worker, claim, 8, after=0)
+    bench.push("uid-a", 7)
+    assert versions(take(worker)) == [8]
+
+
+def test_a_due_time_is_kept_and_never_early(bench, worker, claim):
+    give(worker, claim, after=3)
+    bench.advance(2.99, worker)
+    exchange = worker.exchange((), ["any"], 1)
+    assert (exchange.claims, exchange.next_due) == ([], pytest.approx(0.01, abs=0.003))
+    bench.advance(0.02, worker)
+    assert names(take(worker)) == ["uid-a"]
+
+
+def test_a_change_goes_before_a_due_time_and_replaces_it(bench, worker, claim):
+    give(worker, claim, after=3)
+    bench.push("uid-a", 6)
+    [claim] = take(worker)
+    give(worker, claim)
+    bench.advance(4, worker)
+    assert take(worker) == []
+
+
+def test_fresh_changes_go_first_and_the_low_band_gets_a_fifth(bench, worker):
+    listing = bench.intake.begin_listing()
+    for number in range(20):
+        bench.push(f"listed-{number}", 1, listing=listing)
+    for number in range(20):
+        bench.push(f"fresh-{number}", 1)
+    assert [take(worker, 1)[0].band for _ in range(10)] == (["fresh"] * 4 + ["new"]) * 2
+
+
+def test_listed_objects_without_a_record_go_before_those_with_one(bench, worker):
+    listing = bench.intake.begin_listing()
+    bench.push("handled", 1, listing=listing, body=f'"{bench.store.operator}.oarlock.dev/progress"'.encode())
+    bench.push("unhandled", 1, listing=listing)
+    assert names(take(worker, 2)) == ["unhandled", "handled"]
+
+
+def test_the_limit_is_for_the_whole_fleet(bench):
+    for number in range(5):
+        bench.push(f"o{number}", 1)
+    assert [len(take(bench.worker(limit=3), 2)) for _ in range(3)] == [2, 1, 0]
+
+
+def test_a_lapsed_lease_frees_the_object_and_says_what_was_interrupted(bench, worker, claim):
+    worker.starting(claim, "3:resize")
+    other = bench.worker()
+    bench.advance(LEASE - 0.01, other)
+    assert take(other) == []
+    bench.advance(0.02, other)
+    [again] = take(other)
+    assert (again.marks, again.crashes) == ({"stale", "interrupted:3:resize"}, 1)
+    with pytest.raises(LeaseLost):
+        give(worker, claim, 9)
+    with pytest.raises(LeaseLost):
+        worker.join(MEMBER, held=[claim])
+    assert bench.leases.renew([worker.worker], LEASE) == set()
+
+
+def test_an_old_token_changes_nothing(bench, worker, claim):
+    give(worker, claim, after=0)
+    take(worker)
+    give(worker, claim, 9, after=0, notes=b"late")
+    assert not worker.lock(claim, "zone")
+    assert (take(worker), bench.store.notes(claim.key)) == ([], b"")
+
+
+def test_a_claim_whose_reply_was_lost_is_given_back_with_its_marks(bench, worker):
+    bench.push("a", 1)
+    bench.store.wake(["widgets/a"], mark="retry")
+    take(worker)
+    worker.join(MEMBER)
+    [claim] = take(worker)
+    assert ("retry" in claim.marks, claim.crashes) == (True, 0)
+
+
+def test_an_object_released_and_claimed_again_with_no_reply_does_not_stay_locked(bench, worker, claim):
+    release = Release(claim, claim.version, after=0)
+    assert names(worker.exchange([release], ["any"], 1).claims) == ["uid-a"]
+    worker.join(MEMBER, held=[claim])
+    assert names(worker.exchange([release], ["any"], 1).claims) == ["uid-a"]
+
+
+def test_a_named_lock_that_a_join_stated_too_late_is_not_kept(bench, worker, claim):
+    bench.wipe()
+    worker.join(MEMBER, held=[replace(claim, named="given-back")])
+    bench.advance(LEASE, worker)
+    assert worker.lock(claim, "next")
+    give(worker, claim)
+    assert bench.mentions("given-back") == []
+
+
+def test_after_a_wipe_claims_wait_a_lease_and_locks_are_kept(bench, worker, claim):
+    assert worker.lock(claim, "zone")
+    bench.wipe()
+    with pytest.raises(EpochChanged):
+        take(worker)
+    with pytest.raises(Deposed):
+        bench.push("b", 1)
+    bench.lead()
+    worker.join(MEMBER, held=[claim])
+    bench.push("uid-a", 5)
+    bench.push("b", 1)
+    other = bench.worker()
+    bench.advance(LEASE - 0.01, worker, other)
+    assert take(other) == []
+    bench.advance(0.02, worker, other)
+    [second] = take(other)
+    assert (second.name, "stale" in second.marks, other.lock(second, "zone")) == ("b", True, False)
+
+
+def test_a_list_from_before_our_write_is_not_trusted_in_a_new_epoch(bench, worker, claim):
+    bench.wipe()
+    bench.lead()
+    worker.join(MEMBER, held=[claim])
+    give(worker, claim, 6)
+    bench.push("uid-a", 5, listing=bench.intake.begin_listing())
+    bench.advance(LEASE, worker)
+    [again] = take(worker)
+    assert again.version == "6" or "stale" in again.marks
+
+
+def test_a_restarted_server_starts_an_epoch_though_its_data_look_intact(redis_server):
+    client = connect(redis_server.url, timeout=30)
+    bench = Bench(client)
+    worker = bench.worker()
+    saved = bench.snapshot()
+    redis_server.restart()
+    client.connection_pool.disconnect()
+    for key, (ttl, data) in saved.items():
+        client.restore(key, ttl, data)
+    assert bench.leases.renew([worker.worker], LEASE) == set()
+    with pytest.raises(EpochChanged):
+        take(worker)
+
+
+def test_only_the_leading_watcher_may_push(bench):
+    standby = Intake(bench.store, LEASE)
+    assert not standby.lead().leader
+    with pytest.raises(Deposed):
+        standby.push(SCOPE, [])
+    bench.intake.resign()
+    assert standby.lead().leader
+    with pytest.raises(Deposed):
+        bench.push("a", 1)
+
+
+def test_a_named_lock_goes_to_the_oldest_waiter(bench, worker, claim):
+    assert worker.lock(claim, "zone")
+    for name in "zyx":
+        bench.advance(0.01, worker)
+        bench.push(name, 1)
+        [waiter] = take(worker)
+        assert not worker.lock(waiter, "zone")
+        give(worker, waiter, topics=[lock_topic("zone")])
+    give(worker, claim)
+    [impatient] = worker.claim("widgets/x").claims
+    assert not worker.lock(impatient, "zone")
+    give(worker, impatient, topics=[lock_topic("zone")])
+    for name in "zyx":
+        [waiter] = take(worker)
+        assert (waiter.name, worker.lock(waiter, "zone")) == (name, True)
+        give(worker, waiter)
+    assert bench.mentions("zone") == []
+
+
+def test_a_waiter_is_woken_only_once_the_needed_object_is_out_of_trouble(bench, worker, claim):
+    bench.push("b", 1)
+    [waiter] = take(worker)
+    topic = object_topic("widgets", "uid-a")
+    worker.subscribe(waiter, topic)
+    give(worker, waiter, state="Waiting", topics=[topic])
+    give(worker, claim, state="Retrying", after=0)
+    [claim] = take(worker)
+    give(worker, claim, state="Ready")
+    assert names(take(worker)) == ["b"]
+
+
+def test_a_deletion_is_looked_at_even_with_an_equal_version(bench, worker, claim):
+    give(worker, claim, state="Failed", reason="broken", after=5)
+    bench.push("uid-a", 5, deleted=True)
+    [claim] = take(worker)
+    assert "unlisted" in claim.marks
+    give(worker, claim, gone=True, forget=True)
+    assert bench.mentions("uid-a") == bench.mentions("Failed") == []
+
+
+def test_no_version_replaces_a_tombstone(bench, worker, claim):
+    give(worker, claim, gone=True)
+    assert bench.push("uid-a", 6) == 0
+    assert (take(worker), bench.store.bodies([claim.key])) == ([], [None])
+
+
+def test_a_sweep_finds_only_what_a_complete_list_lacked(bench, worker):
+    bench.push("kept", 1)
+    bench.push("missing", 1)
+    for claim in take(worker):
+        give(worker, claim)
+    listing = bench.intake.begin_listing()
+    bench.push("kept", 1, listing=listing)
+    bench.intake.sweep(SCOPE, listing)
+    assert [(claim.name, claim.marks) for claim in take(worker)] == [("missing", {"unlisted"})]
+
+
+def test_a_name_keeps_leading_to_the_new_object_when_a_push_is_sent_again(bench, worker, claim):
+    def replace():
+        bench.push("uid-a", 6, deleted=True)
+        bench.push("uid-b", 7, name="uid-a")
+
+    give(worker, claim)
+    replace()
+    replace()
+    assert bench.store.find("widgets", "uid-a") == "widgets/uid-b"
+
+
+def test_a_full_redis_refuses_pushes_and_lets_workers_finish(redis_server):
+    bench = Bench(connect(redis_server.url, timeout=30))
+    worker = bench.worker()
+    bench.push("a", 1)
+    bench.store.redis.config_set("maxmemory", 1)
+    with pytest.raises(redis.OutOfMemoryError):
+        bench.push("b", 1)
+    [claim] = take(worker)
+    give(worker, claim, 2)
+    assert bench.leases.renew([worker.worker], LEASE) == {worker.worker}
+    assert bench.store.bodies(["widgets/a", "widgets/b"]) == [{"v": "2"}, None]

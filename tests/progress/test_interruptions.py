@@ -1,0 +1,73 @@
+"""An input that goes back to an earlier value while a worker dies is still handled."""
+
+from support import eventually
+
+HANDLERS = """
+    import oarlock
+    from calllog import logged, wait_for
+
+    @oarlock.on.update(*$widgets)
+    @logged
+    def first(**_): pass
+
+    @oarlock.on.update(*$widgets)
+    @logged
+    def second(spec, **_):
+        if spec["size"] == 2:
+            wait_for("go")
+"""
+
+
+def sizes(fleet, handler):
+    return [call.spec["size"] for call in fleet.calls(handler, finished=None)]
+
+
+def test_a_kept_outcome_is_not_written_over_a_later_record(crd, fleet, http_relay):
+    widgets = crd()
+    fleet.write(HANDLERS, widgets=widgets)
+    fleet.watcher()
+    worker = fleet.worker(kubeconfig=http_relay.kubeconfig, lease=3)
+    widgets.create("a", spec={"size": 0})
+    widgets.wait_for_state("a")
+
+    # The outcome for size 1 waits in Redis, until the pass for size 2 writes it.
+    def refused(request):
+        return request.method == "PATCH" and widgets.get("a")["spec"]["size"] == 1
+
+    http_relay.fail(403, times=1000, when=refused)
+    widgets.patch("a", spec={"size": 1})
+    worker.wait_for_log("(?s)cannot be recorded.*cannot be recorded")
+    widgets.patch("a", spec={"size": 2})
+    eventually(lambda: 2 in sizes(fleet, "second") and sizes(fleet, "first") == [1, 2])
+    worker.kill()
+
+    widgets.patch("a", spec={"size": 1})
+    fleet.worker()
+    fleet.wait_for_calls("second")
+    assert sizes(fleet, "first") == [1, 2, 1]
+
+
+def test_an_interrupted_reconciler_stays_due(crd, fleet):
+    widgets = crd()
+    source = """
+        import os
+        import oarlock
+        from calllog import logged
+        from kubernetes import client
+
+        @oarlock.reconcile(*$widgets)
+        @logged
+        def converge(spec, name, namespace, **_):
+            if spec["size"] == 2:
+                group, version, plural = $widgets
+                undo = {"spec": {"size": 1}}
+                client.CustomObjectsApi().patch_namespaced_custom_object(group, version, namespace, plural, name, undo)
+                os._exit(1)
+    """
+    fleet.write(source, widgets=widgets)
+    # One process survives, or else the next would reconcile everything anyway.
+    fleet.run(processes=2).wait_for_log("(?s)Handling .*Handling ")
+    widgets.create("a", spec={"size": 1})
+    widgets.wait_for_state("a")
+    widgets.patch("a", spec={"size": 2})
+    eventually(lambda: sizes(fleet, "converge")[-2:] == [2, 1], 30)
