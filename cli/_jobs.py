@@ -12,6 +12,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
+from oarlock.common.spool import Reporter
 from oarlock.workers.child import Link
 from oarlock.workers.jobs.worker import JobWorker
 from oarlock.workers.program import Program
@@ -51,8 +52,11 @@ class JobsRole(Role):
         if stop.is_set():
             return
         name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        own = Metrics()
+        own.max_passes.set(1)
         try:
-            JobWorker(name, self._queue, options, new_program).serve(stop)
+            with Reporter(options.spool, "jobs", own, lambda: "stopping" if stop.is_set() else "working"):
+                JobWorker(name, self._queue, options, new_program).serve(stop)
         except redis.RedisError as error:
             logger.warning("Redis went away while this RQ worker started: %s", error)
             raise SystemExit(1) from None

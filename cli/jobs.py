@@ -6,10 +6,12 @@ from typing import Any
 import click
 
 from oarlock.cli import _flags as flags
+from oarlock.cli._endpoint import observed
 from oarlock.cli._jobs import pool
 from oarlock.cli._roles import Code
 from oarlock.common.queue.connection import connect
 from oarlock.kopf.flags import options as kopf_options
+from oarlock.web.endpoint import with_spool
 from oarlock.workers.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
@@ -22,7 +24,7 @@ _IGNORED = "No effect here: a job takes this from the workers."
 @flags.together(flags.code, flags.name, flags.redis)
 @flags.flag("--queue", "queues", type=flags.QueueName(), multiple=True, required=True, help="Serve this one. Repeats.")
 @flags.flag("--processes", type=click.IntRange(min=1), metavar="N", help="Jobs that run at once, for each queue.")
-@flags.together(flags.lease, flags.grace, flags.slow_pass, flags.max_concurrency, flags.api_qps)
+@flags.together(flags.lease, flags.grace, flags.slow_pass, flags.max_concurrency, flags.api_qps, flags.endpoint)
 @flags.flag("-A", "--all-namespaces", is_flag=True, help=_IGNORED)
 @flags.flag("-n", "--namespace", multiple=True, metavar="GLOB", help=_IGNORED)
 @flags.together(flags.logged, kopf_options)
@@ -33,7 +35,7 @@ def command(queues: tuple[str, ...], all_namespaces: bool, namespace: tuple[str,
     """
     code = Code.from_flags(values)
     flags.require_redis(values)
-    options = flags.to_options(values)
+    options = with_spool(flags.to_options(values))
     connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace}.items():
         if given:
@@ -41,4 +43,5 @@ def command(queues: tuple[str, ...], all_namespaces: bool, namespace: tuple[str,
     supervisor = Supervisor(options.grace)
     for role in pool(list(queues), options, code):
         supervisor.add(role)
-    supervisor.run()
+    with observed(supervisor, options, jobs=len(supervisor.roles)):
+        supervisor.run()

@@ -16,6 +16,7 @@ from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims, Exchange, Release
 from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.common.queue.tickets import Stub, TicketQueue
+from oarlock.common.spool import Reporter
 from oarlock.workers.jobs.seat import Seat, end_job
 from oarlock.workers.lease import Lease
 from oarlock.workers.passes import Pass
@@ -55,12 +56,13 @@ class Job:
         options = self._options_for(stub, plan)
         program = self._new_program(options)
         with suppress(Stopped), ExitStack() as ending:
+            ending.enter_context(Reporter(options.spool, "job", program.metrics, lambda: "working"))
             ending.callback(program.close)
             program.start(stop, throttle_for(self._store, options.api_qps))
             ending.callback(program.clean_up)
             claims = Claims(self._store, self._lease.id, self._lease.seconds, limit=options.max_concurrency)
             runtime = Runtime(program, self._store, claims, self._lease, venue=self._tickets.name)
-            runtime.catalog.refresh()
+            runtime.discover()
             _check_code(runtime.catalog.plan, plan, key.partition("/")[0])
 
             ending.callback(runtime.indices.close)
