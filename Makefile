@@ -8,6 +8,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 PACKAGES := cli common compat sandbox sdk watcher web workers
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests start hundreds of processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test lint format chaos bench venv constraints clean FORCE
 
