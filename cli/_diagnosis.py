@@ -102,17 +102,12 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
 
 def _record(found: Found, operator: str, notes: Notes) -> tuple[Record | None, str | None, str | None]:
     """The record that a worker would go by, where it is, and why there is none if one should be there."""
-    copy = notes.record
     try:
-        stored = found.record(operator)
+        record = found.counting_record(operator, notes)
     except codec.Unreadable as problem:
-        if problem.future or not copy:
-            cure = "Upgrade Oarlock" if problem.future else "`oarlock retry` replaces it"
-            return None, None, f"The record cannot be read, as {problem}. {cure}."
-        stored = None
-    if stored and (copy is None or stored.serial >= copy.serial):
-        return replace(stored, values={**(copy.values if copy else {}), **stored.values}), "annotation", None
-    return copy, "redis" if copy else None, None
+        cure = "Upgrade Oarlock" if problem.future else "`oarlock retry` replaces it"
+        return None, None, f"The record cannot be read, as {problem}. {cure}."
+    return record, record and ("redis" if record is notes.record else "annotation"), None
 
 
 def _triggers(found: Found, queue: Queue, code: Handlers | None) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ import functools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import click
@@ -18,7 +18,7 @@ from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from oarlock.common.names import DOMAIN, Names
 from oarlock.common.queue.connection import connect, describe
-from oarlock.common.queue.keys import object_key, object_name
+from oarlock.common.queue.keys import object_key
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json, Resource
 from oarlock.common.selectors import EVERYTHING, Selector
@@ -88,10 +88,6 @@ class Found:
         return object_key(self.resource.id, self.metadata.get("uid", ""))
 
     @property
-    def path(self) -> str:
-        return object_name(self.namespace, self.name)
-
-    @property
     def annotations(self) -> dict[str, str]:
         return self.metadata.get("annotations") or {}
 
@@ -103,6 +99,19 @@ class Found:
         """Raises `Unreadable`."""
         text = self.annotations.get(Names.of(operator, self.resource).progress)
         return None if text is None else codec.decode(text, self.metadata["uid"])
+
+    def counting_record(self, operator: str, notes: Notes) -> Record | None:
+        """The one that a worker would go by: the annotation, unless Redis has a later one. Raises `Unreadable`."""
+        copy = notes.record
+        try:
+            stored = self.record(operator)
+        except codec.Unreadable as problem:
+            if problem.future or not copy:
+                raise
+            return copy
+        if stored and (copy is None or stored.serial >= copy.serial):
+            return replace(stored, values={**(copy.values if copy else {}), **stored.values})
+        return copy
 
     def operator(self, given: str | None) -> str:
         """The one that was named, or else the only one that has left its mark here."""
@@ -180,14 +189,15 @@ class Cluster:
             some = ", ".join(forbidden[:5]) + (f" and {len(forbidden) - 5} more" if forbidden[5:] else "")
             warn(f"These kinds were passed over, as you may not list them: {some}.")
 
-    def edit(self, found: Found, change: Callable[[Found], Json]) -> Found | None:
+    def edit(self, found: Found, change: Callable[[Found], Json], subresource: str | None = None) -> Found | None:
         """Apply the merge patch that `change` makes of the object's latest state. None if it makes none, or is gone."""
         for _ in range(_TRIES):
             if not (patch := change(found)):
                 return None
             patch["metadata"] = {**patch.get("metadata", {}), "resourceVersion": found.metadata["resourceVersion"]}
             try:
-                return Found(found.resource, self.api.patch(found.resource, found.namespace, found.name, patch))
+                reply = self.api.patch(found.resource, found.namespace, found.name, patch, subresource=subresource)
+                return Found(found.resource, reply)
             except (Conflict, NotFound):
                 latest = self.again(found)
                 if latest is None:

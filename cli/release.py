@@ -1,11 +1,13 @@
 """`oarlock release`."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 import click
 
+from oarlock.cli._handback import Handback
 from oarlock.cli._objects import Cluster, Found, Queue, each, operator_named, printable, reporting, split, warn
+from oarlock.cli._roles import Code
 from oarlock.common.errors import UsageError
 from oarlock.common.names import DOMAIN, Names
 from oarlock.common.resources import Json
@@ -15,13 +17,19 @@ _MOST_LISTED = 20
 
 @click.command("release")
 @click.argument("target", metavar="[KIND[/NAME]]", required=False)
+@click.argument("files", nargs=-1, type=click.Path())
+@click.option("-m", "--module", "modules", multiple=True, metavar="MODULE", help="Like FILES. Repeats.")
 @click.option("--all", "everything", is_flag=True, help="Objects of every kind, in all namespaces unless -n names one.")
 @click.option("-A", "--all-namespaces", is_flag=True, help="With KIND: in all namespaces.")
 @click.option("--finalizer", metavar="NAME", help="Also remove this one, which the operator's settings name.")
+@click.option("--to-kopf", is_flag=True, help="Put kopf's state in their place, where the startup in FILES says.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
 @reporting
 def command(
     target: str | None,
+    files: tuple[str, ...],
+    modules: tuple[str, ...],
+    to_kopf: bool,
     everything: bool,
     all_namespaces: bool,
     finalizer: str | None,
@@ -34,6 +42,13 @@ def command(
 
     No delete handler runs for them, and an operator that sees them again takes them for new. It needs no Redis.
     """
+    if everything and to_kopf and target is not None:
+        target, files = None, (target, *files)
+    if (files or modules) and not to_kopf:
+        raise UsageError("Give one KIND or KIND/NAME. FILES and --module go only with --to-kopf.")
+    if finalizer and to_kopf:
+        raise UsageError("--finalizer contradicts --to-kopf, which keeps a configured finalizer for kopf.")
+    code = Code.from_flags({"files": files, "modules": modules, "kopf_flags": None}) if files or modules else None
     if everything == (target is not None):
         raise UsageError("Give either KIND/NAME, or KIND, or --all.")
     kind, object_name = split(target) if target is not None else (None, None)
@@ -56,8 +71,9 @@ def command(
     refused = 0
     if chosen:
         queue = Queue(operator, redis)
-        _confirm(chosen, operator, queue, yes)
-        refused = each(chosen, partial(_release, cluster, queue, change))
+        _confirm(chosen, operator, queue, yes=yes, to_kopf=to_kopf)
+        write = Handback(cluster, queue, operator, code) if to_kopf else partial(cluster.edit, change=change)
+        refused = each(chosen, partial(_release, queue, write, to_kopf=to_kopf))
     else:
         click.echo(f"Nothing of {operator} was found to release.")
         _name_holders(candidates)
@@ -65,7 +81,7 @@ def command(
         raise SystemExit(1)
 
 
-def _confirm(chosen: Collection[Found], operator: str, queue: Queue, yes: bool) -> None:
+def _confirm(chosen: Collection[Found], operator: str, queue: Queue, *, yes: bool, to_kopf: bool) -> None:
     if workers := queue.workers():
         warn(
             f"{operator} is running (workers: {workers}). It takes a released object for new, unless that is being"
@@ -74,31 +90,31 @@ def _confirm(chosen: Collection[Found], operator: str, queue: Queue, yes: bool) 
     if yes:
         return
     for found in list(chosen)[:_MOST_LISTED]:
-        click.echo(
-            f"  {found}" + (" (being deleted: it goes at once)" if "deletionTimestamp" in found.metadata else "")
-        )
+        click.echo(f"  {found}" + (" (being deleted)" if "deletionTimestamp" in found.metadata else ""))
     if len(chosen) > _MOST_LISTED:
         click.echo(f"  and {len(chosen) - _MOST_LISTED} more")
     what = "this object" if len(chosen) == 1 else f"these {len(chosen)} objects"
     try:
-        agreed = click.confirm(f"Have {operator} forget {what}, and never run its delete handlers there?")
+        forget = f"Have {operator} forget {what}, and never run its delete handlers there?"
+        agreed = click.confirm(f"Hand {what} from {operator} back to kopf?" if to_kopf else forget)
     except click.Abort:
         agreed = False
     if not agreed:
         raise UsageError("Nothing was changed. Answer y, or give --yes.")
 
 
-def _release(cluster: Cluster, queue: Queue, change: "partial[Json]", found: Found) -> None:
-    released = cluster.edit(found, change)
+def _release(queue: Queue, write: Callable[[Found], Found | None], found: Found, *, to_kopf: bool) -> None:
+    released = write(found)
     if released is None:
         click.echo(f"{found} has gone, or was released meanwhile.")
         return
     queue.mark(found, "released")  # or the next worker would restore the record from its copy in Redis
-    click.echo(f"Released {found}.")
-    _name_holders([released], removed=found.finalizers)
+    click.echo(f"Released {found}{' to kopf' if to_kopf else ''}.")
+    if not to_kopf:
+        _name_holders([released])
 
 
-def _name_holders(objects: list[Found], removed: Collection[str] = ()) -> None:
+def _name_holders(objects: list[Found]) -> None:
     for found in objects:
         if "deletionTimestamp" in found.metadata and found.finalizers:
             holders = printable(", ".join(found.finalizers))
