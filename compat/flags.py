@@ -73,7 +73,7 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
         flags = Flags(values.pop("kopf_state"), values.pop("standalone"), values.pop("peering"))
         return command(**values, kopf_flags=flags)
 
-    return functools.reduce(lambda result, option: option(result), reversed(_OPTIONS), wrapper)  # type: ignore[arg-type]
+    return functools.reduce(lambda result, option: option(result), reversed(_OPTIONS), wrapper)
 
 
 def state_from_environment() -> str | None:

@@ -1,0 +1,173 @@
+"""The names, defaults and stored formats of kopf, compared with the real one's."""
+
+import dataclasses
+import itertools
+import json
+import logging
+import subprocess
+import sys
+
+import kopf as real
+import pytest
+
+import oarlock.kopf
+from oarlock.common.errors import UsageError
+from oarlock.common.jsonable import merge
+from oarlock.kopf import _interface as ours
+from oarlock.kopf._notices import no_effect
+from oarlock.kopf._settings import translate
+from support import eventually
+
+
+@pytest.fixture(autouse=True)
+def _unsaid():
+    no_effect.cache_clear()
+
+
+def python(tmp_path, source, *arguments):
+    (tmp_path / "script.py").write_text(source)
+    command = [sys.executable, "-m", "oarlock.kopf", tmp_path / "script.py", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_every_name_can_be_imported_from_kopf_and_from_where_kopf_defines_it(tmp_path):
+    homes = {name: getattr(getattr(real, name), "__module__", "") for name in real.__all__}
+    lines = [f"from kopf import {name}" for name in homes]
+    lines += [f"from {home} import {name}" for name, home in homes.items() if home.startswith("kopf._")]
+    source = """
+import importlib.metadata, sys, kopf.on, kopf.cli, oarlock
+from kopf.testing import KopfRunner
+assert kopf._cogs.structs.bodies.Body is oarlock.Body
+assert importlib.metadata.version("kopf") == kopf.__version__
+assert "aiohttp" not in sys.modules
+print(__name__, sys.argv[1:])
+import kopf._core.reactor.queueing
+"""
+    result = python(tmp_path, "\n".join([*lines, source]), "--flag")
+    assert result.stdout == "__main__ ['--flag']\n", result.stderr
+    assert "Oarlock has no kopf._core.reactor.queueing" in result.stderr
+
+
+def test_installing_too_late_is_refused():
+    with pytest.raises(UsageError, match="imported already"):
+        oarlock.kopf.install()
+    assert not oarlock.kopf.imported()
+
+
+def test_settings_have_kopfs_defaults():
+    theirs, mine = real.OperatorSettings(), ours.OperatorSettings()
+    for group in dataclasses.fields(theirs):
+        for name in (field.name.lstrip("_") for field in dataclasses.fields(getattr(theirs, group.name))):
+            expected, found = (getattr(getattr(each, group.name), name) for each in (theirs, mine))
+            if isinstance(expected, int | float | str | tuple | None):
+                assert found == expected, f"{group.name}.{name}"
+
+
+def test_settings_are_translated_and_the_idle_ones_reported_once(caplog):
+    settings = ours.OperatorSettings()
+    engine = translate(settings)
+    assert (engine.backoff, engine.release_after_failure, engine.finalizer, engine.events_level) == (
+        60,
+        True,
+        None,
+        None,
+    )
+    assert not caplog.messages
+
+    settings.posting.loggers, settings.posting.level = True, logging.ERROR
+    settings.networking.error_backoffs = itertools.count()
+    settings.batching.worker_limit = 1
+    settings.watching.sever_timeout = 5
+    settings.persistence.diffbase_storage = ours.AnnotationsDiffBaseStorage(ignored_fields=["spec.x"])
+    settings.admission.server = ours.WebhookK3dServer(port=9000, password=lambda: b"word")
+    translate(settings)
+    engine = translate(settings)
+    assert engine.events_level == logging.ERROR
+    assert (engine.admission.host, engine.admission.port, engine.admission.password) == (
+        "host.k3d.internal",
+        9000,
+        "word",
+    )
+    assert [message.partition(" has no effect")[0] for message in caplog.messages] == [
+        "settings.watching.sever_timeout",
+        "settings.queueing.worker_limit",
+        "settings.networking.error_backoffs",
+        "Leaving fields out of the diff-base storage",
+    ]
+
+    settings.watching.label_selectors["pods"] = "app=web"
+    with pytest.raises(UsageError, match="label_selectors"):
+        translate(settings)
+
+
+BODY = {
+    "apiVersion": "apps/v1",
+    "kind": "ReplicaSet",
+    "metadata": {
+        "name": "a",
+        "labels": {"app": "é"},
+        "annotations": {"note": "n", "other.dev/kopf-managed": "yes", "other.dev/x": "1"},
+        "ownerReferences": [{"kind": "Deployment"}],
+    },
+    "spec": {"size": 1, "noise": 2},
+    "status": {"phase": "up", "other": 1},
+}
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(real, ours), (ours, real)])
+@pytest.mark.parametrize("kind", ["ReplicaSet", "Widget"])
+def test_each_reads_what_the_other_stores(writer, reader, kind):
+    def bases(kopf):
+        annotations = kopf.AnnotationsDiffBaseStorage(prefix="my.dev", ignored_fields=["spec.noise"])
+        return [annotations, kopf.StatusDiffBaseStorage(name="me"), kopf.MultiDiffBaseStorage([annotations])]
+
+    def progresses(kopf):
+        return [kopf.SmartProgressStorage(), kopf.StatusProgressStorage(), kopf.AnnotationsProgressStorage(v1=False)]
+
+    body = {**BODY, "kind": kind}
+    for writing, reading in zip(bases(writer), bases(reader), strict=True):
+        essence, patch = writing.build(body=writer.Body(body), extra_fields=["status.phase"]), writer.Patch()
+        assert essence == reading.build(body=reader.Body(body), extra_fields=["status.phase"])
+        writing.store(body=writer.Body(body), patch=patch, essence=essence)
+        assert reading.fetch(body=reader.Body(merge(body, patch))) == essence
+    for writing, reading in zip(progresses(writer), progresses(reader), strict=True):
+        for key in ("fn", "A.<locals>.fn/spec.size", *(f"{'x' * length}/y" for length in range(35, 140))):
+            patch = writer.Patch()
+            writing.store(key=key, record={"success": True}, body=writer.Body(body), patch=patch)
+            assert reading.fetch(key=key, body=reader.Body(merge(body, patch))) == {"success": True}
+
+
+def test_kopfs_loggers_govern_the_lines_and_its_flags_their_look(crd, fleet):
+    widgets = crd()
+    fleet.write(
+        """
+        import logging, kopf
+        from calllog import record
+
+        logging.getLogger("kopf").setLevel(logging.WARNING)
+        logging.getLogger("kopf.objects").addFilter(lambda line: line.k8s_ref["name"] != "hushed")
+
+        @kopf.on.create(*$widgets)
+        def _(logger, **_):
+            logger.info("too quiet")
+            logger.warning("loud enough")
+
+        @kopf.on.delete(*$widgets)
+        def _(body, **_):
+            record("delete", body)
+            raise kopf.PermanentError("never mind")
+        """,
+        widgets=widgets,
+    )
+    widgets.create("a"), widgets.create("hushed")
+    process = fleet.run(log_format="json", log_refkey="k8s", log_prefix=True, priority=5)
+    eventually(lambda: widgets.states() == {"a": "Ready", "hushed": "Ready"})
+    lines = [json.loads(line) for line in process.log.splitlines()]
+    (line,) = [line for line in lines if line["logger"] == "kopf.objects"]
+    assert (line["message"], line["k8s"]["name"]) == (f"[{fleet.namespace}/a] loud enough", "a")
+    assert process.log.count("--priority has no effect") == 1
+    assert "Handling" not in process.log
+
+    widgets.delete("a")
+    widgets.wait_until_gone("a")
+    assert len(fleet.calls("delete")) == 1

@@ -1,0 +1,236 @@
+"""Real kopf and Oarlock in turn, on the same live objects."""
+
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from support import consistently, eventually, unique
+
+KOPF_FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
+LAST_HANDLED = "kopf.zalando.org/last-handled-configuration"
+
+OPERATOR = """
+    import kopf
+    from calllog import logged
+
+    @kopf.on.startup()
+    def configure(settings, **_):
+        settings.posting.enabled = False
+        exec($setup)
+
+    @kopf.on.create(*$kind)
+    @logged
+    def create(**_): ...
+
+    @kopf.on.update(*$kind)
+    @logged("old", "new")
+    def update(**_): ...
+
+    @kopf.on.delete(*$kind)
+    @logged
+    def delete(**_): ...
+"""
+
+PREFIXED = """
+class Progress(kopf.AnnotationsProgressStorage):
+    pass
+settings.persistence.finalizer = "example.dev/mine"
+settings.persistence.progress_storage = Progress(prefix="state.example.dev")
+settings.persistence.diffbase_storage = kopf.AnnotationsDiffBaseStorage(prefix="state.example.dev", key="seen")
+"""
+
+IN_STATUS = """
+settings.persistence.progress_storage = kopf.StatusProgressStorage(field="status.mine.progress")
+settings.persistence.diffbase_storage = kopf.StatusDiffBaseStorage(field="status.mine.seen")
+"""
+
+
+def real_kopf(fleet, *flags):
+    command = [sys.executable, "-m", "kopf", "run", "-n", fleet.namespace, *(flags or ["--standalone"]), *fleet.files]
+    return fleet.spawn(command, label="kopf")
+
+
+def changes(fleet, name, part=("spec", "size")):
+    return [tuple(call[side][part[0]][part[1]] for side in ("old", "new")) for call in fleet.calls("update", name)]
+
+
+def kopf_has_handled(kind, name, text):
+    body = kind.get(name)
+    kept = [*body["metadata"].get("annotations", {}).items(), *body.get("status", {}).get("mine", {}).items()]
+    return any(key.endswith(("seen", "last-handled-configuration")) and text in value for key, value in kept)
+
+
+@pytest.mark.parametrize(
+    ("setup", "finalizer"),
+    [("", None), (PREFIXED, "example.dev/mine"), (IN_STATUS, None)],
+    ids=["defaults", "prefix", "status"],
+)
+def test_there_and_back_with_an_edit_in_each_gap(crd, fleet, setup, finalizer):
+    widgets = crd()
+    fleet.write(OPERATOR, kind=widgets, setup=setup)
+    for name in ("edited", "idle", "doomed"):
+        widgets.create(name, spec={"size": 1}, labels={"app": "a"})
+    kopf = real_kopf(fleet)
+    eventually(lambda: all(kopf_has_handled(widgets, name, '"size":1') for name in ("edited", "idle", "doomed")))
+    kopf.kill()
+
+    widgets.patch("edited", spec={"size": 2})
+    widgets.delete("doomed")
+    widgets.create("young", spec={"size": 1})
+    oarlock = fleet.run()
+    widgets.wait_until_gone("doomed")
+    eventually(lambda: widgets.states() == dict.fromkeys(("edited", "idle", "young"), "Ready"))
+    assert widgets.finalizers("idle") == [finalizer or f"{fleet.name}.oarlock.dev/finalizer"]
+    assert changes(fleet, "edited") == [(1, 2)]
+    assert oarlock.terminate() == 0
+
+    widgets.patch("edited", spec={"size": 3})
+    handlers = ["--handlers", fleet.files[0]] if setup else []
+    fleet.cli("release", widgets.id, "-n", fleet.namespace, "--to-kopf", "--yes", *handlers)
+    assert widgets.finalizers("young") == [finalizer or KOPF_FINALIZER]
+    assert not [key for key in widgets.annotations("young") if "oarlock" in key]
+    real_kopf(fleet)
+    eventually(lambda: kopf_has_handled(widgets, "edited", '"size":3'))
+    for name in ("edited", "idle", "young"):
+        widgets.delete(name)
+        widgets.wait_until_gone(name)
+
+    assert changes(fleet, "edited") == [(1, 2), (2, 3)]
+    assert {call.name for call in fleet.calls("update")} == {"edited"}
+    for handler in ("create", "delete"):
+        assert sorted(call.name for call in fleet.calls(handler)) == ["doomed", "edited", "idle", "young"]
+
+
+def test_what_kopf_left_half_done_is_finished(crd, fleet):
+    widgets = crd()
+    fleet.write(
+        """
+        import kopf
+        from calllog import is_open, logged, record
+
+        def until_open():
+            if not is_open("go"):
+                raise kopf.TemporaryError("not yet", delay=0.5)
+
+        @kopf.on.create(*$widgets, id="first-with-an-id-that-is-too-long-for-the-name-of-any-annotation")
+        @logged
+        def first(**_): ...
+
+        @kopf.on.create(*$widgets, labels={"stuck": "create"})
+        def second(body, **_):
+            kopf.register(lambda **_: record("early", body), id="early")
+            kopf.register(lambda retry, **_: until_open() or record("late", body, tries=retry), id="late")
+
+        @kopf.on.update(*$widgets)
+        @logged
+        def quick(**_): ...
+
+        @kopf.on.update(*$widgets)
+        @logged
+        def slow(**_):
+            until_open()
+        """,
+        widgets=widgets,
+    )
+    widgets.create("creating", spec={"size": 1}, labels={"stuck": "create"})
+    for name in ("updating", "overtaken"):
+        widgets.create(name, spec={"size": 1})
+    kopf = real_kopf(fleet)
+    for name in ("updating", "overtaken"):
+        eventually(lambda name=name: LAST_HANDLED in widgets.annotations(name))
+        widgets.patch(name, spec={"size": 2})
+        fleet.wait_for_calls("slow", 2, name)
+    eventually(lambda: '"success":true' in widgets.annotations("creating")["kopf.zalando.org/second.early"])
+    kopf.kill()
+    finished = fleet.calls("quick", "overtaken")[0].end
+    eventually(lambda: datetime.now(UTC).timestamp() > finished + 1.5)  # managedFields count in whole seconds
+    widgets.patch("overtaken", spec={"size": 3})
+
+    fleet.open("go")
+    fleet.run()
+    eventually(lambda: widgets.states() == dict.fromkeys(("creating", "updating", "overtaken"), "Ready"))
+    assert [len(fleet.calls(handler, "creating")) for handler in ("first", "early", "late", "quick")] == [1, 1, 1, 0]
+    assert [call.spec["size"] for call in fleet.calls("quick", "updating")] == [2]
+    assert [call.spec["size"] for call in fleet.calls("quick", "overtaken")] == [2, 3]
+    last = fleet.calls("slow", "updating")[-1]
+    assert last.error is None
+    assert last.retry > 0
+
+
+def handled_by(kube, kind, name, manager, state='{"spec":{"size":1}}'):
+    kind.create(name, spec={"size": 1})
+    patch = {"metadata": {"annotations": {LAST_HANDLED: state}}}
+    kube.request("PATCH", kind.path(name), patch, content_type="application/merge-patch+json", fieldManager=manager)
+
+
+@pytest.mark.parametrize(
+    ("module", "state", "created"),
+    [
+        ("kopf", None, {"copy"}),
+        ("kopf", "trust", set()),
+        ("kopf", "ignore", {"copy", "own", "damaged"}),
+        ("oarlock", None, {"copy", "own", "damaged"}),
+        ("oarlock", "adopt", {"copy"}),
+    ],
+)
+def test_whose_word_counts(kube, crd, fleet, module, state, created):
+    widgets = crd()
+    handled_by(kube, widgets, "own", "kopf")
+    handled_by(kube, widgets, "copy", "kubectl-create")
+    handled_by(kube, widgets, "damaged", "kopf", "{")
+    source = OPERATOR.replace("import kopf", f"import {module} as kopf").replace("settings.posting.enabled = False", "")
+    fleet.write(source, kind=widgets, setup="")
+    fleet.run(kopf_state=state)
+    eventually(lambda: widgets.states() == dict.fromkeys(("own", "copy", "damaged"), "Ready"))
+    assert {call.name for call in fleet.calls("create")} == created
+    assert {call.name for call in fleet.calls("update")} == {"damaged"} - created
+    assert ("counts as a copy" in fleet.log) == (created == {"copy"})
+
+
+def test_a_secret_is_taken_over_without_its_data(kube, fleet, namespace):
+    secrets = kube.kind("v1", "Secret", namespace)
+    fleet.write(OPERATOR, kind=secrets, setup="")
+    for name in ("edited", "idle"):
+        secrets.create(name, data={"kept": "a2VwdA==", "key": "b2xkb2xk"})
+    kopf = real_kopf(fleet)
+    eventually(lambda: all(LAST_HANDLED in secrets.annotations(name) for name in ("edited", "idle")))
+    kopf.kill()
+    secrets.patch("edited", {"data": {"key": "bmV3bmV3"}})
+
+    fleet.run()
+    eventually(lambda: secrets.states() == {"edited": "Ready", "idle": "Ready"})
+    assert len(fleet.calls("create")) == 2
+    (call,) = fleet.calls("update")
+    assert (call["old"]["data"]["kept"], call["new"]["data"]["key"]) == ("a2VwdA==", "bmV3bmV3")
+    for name in ("edited", "idle"):
+        record = secrets.annotations(name)[f"{fleet.name}.oarlock.dev/progress"]
+        assert not any(data in record for data in ("a2VwdA", "b2xkb2xk", "bmV3bmV3"))
+
+
+def test_a_live_kopf_is_waited_for(kube, crd, fleet, namespace):
+    version = {"name": "v1", "served": True, "storage": True}
+    version["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    names = {"plural": "kopfpeerings", "kind": "KopfPeering"}
+    kube.create(
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": "kopfpeerings.kopf.dev"},
+            "spec": {"group": "kopf.dev", "scope": "Namespaced", "names": names, "versions": [version]},
+        }
+    )
+    widgets, peering = crd(), unique("peering")
+    peerings = eventually(lambda: kube.kind("kopf.dev/v1", "KopfPeering", namespace))
+    eventually(lambda: peerings.create(peering))
+    fleet.write(OPERATOR, kind=widgets, setup="")
+    kopf = real_kopf(fleet, "--peering", peering)
+    eventually(lambda: peerings.get(peering)["status"])
+
+    fleet.run(peering=peering).wait_for_log("kopf still runs as")
+    widgets.create("a", spec={"size": 1})
+    eventually(lambda: LAST_HANDLED in widgets.annotations("a"))
+    consistently(lambda: widgets.state("a") is None)
+    kopf.terminate()
+    widgets.wait_for_state("a")
+    assert [call.pid for call in fleet.calls("create")] == [kopf.pid]
