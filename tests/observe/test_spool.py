@@ -1,0 +1,99 @@
+"""Adding up the processes of one command, and judging their health."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from oarlock.common.errors import UsageError
+from oarlock.common.metrics import Metrics
+from oarlock.common.options import Options
+from oarlock.common.spool import Report, Reporter, Spool
+from oarlock.web.endpoint import with_spool
+from oarlock.web.health import Health, process_problems
+
+RETRIES = '["oarlock_retries_total",{"resource":"pods"}]'
+KILLED = """
+import os, sys
+from oarlock.common.metrics import Metrics
+from oarlock.common.spool import Reporter
+
+metrics = Metrics()
+metrics.retries.labels("pods").inc(100)
+with Reporter(sys.argv[1], "job", metrics, lambda: "working"):
+    os._exit(1)
+"""
+
+
+def reporter(folder, retries):
+    metrics = Metrics()
+    metrics.retries.labels("pods").inc(retries)
+    return Reporter(str(folder), "job", metrics, lambda: "working")
+
+
+def test_the_ended_leave_their_counts_and_no_files(tmp_path):
+    spool = Spool(str(tmp_path))
+    for _ in range(30):
+        with reporter(tmp_path, 1):
+            spool.read()
+    subprocess.run([sys.executable, "-c", KILLED, tmp_path], check=False)
+
+    with reporter(tmp_path, 1000):
+        living, counters = spool.read()
+    assert ([report.pid for report in living], counters[RETRIES]) == ([os.getpid()], 1130)
+    assert Spool(str(tmp_path)).read()[1][RETRIES] == 1130  # as after a restart of the endpoint
+    assert os.listdir(tmp_path) == ["total.json"]
+
+
+def test_an_endpoint_that_dies_before_removing_a_file_does_not_count_it_twice(tmp_path):
+    with reporter(tmp_path, 5):
+        pass
+    (path,) = tmp_path.iterdir()
+    content = path.read_bytes()
+    Spool(str(tmp_path)).read()
+    path.write_bytes(content)
+
+    assert Spool(str(tmp_path)).read()[1][RETRIES] == 5
+
+
+@pytest.mark.parametrize(
+    ("fields", "live", "ready"),
+    [
+        ({}, True, True),
+        ({"state": "standby"}, True, True),
+        ({"state": "starting"}, True, False),
+        ({"state": "stopping"}, True, False),
+        ({"role": "watcher"}, True, False),
+        ({"at": 39}, False, False),
+        ({"probes": {"failed": [], "running": 90}}, True, True),
+        ({"probes": {"failed": [], "running": 60}}, False, False),
+        ({"probes": {"failed": ["ping"], "running": None}}, False, False),
+    ],
+)
+def test_health_of_a_process(fields, live, ready):
+    report = Report(**{"role": "worker", "pid": 1, "state": "working", "at": 100} | fields)
+    health = Health(list(process_problems([report], {"worker": 1}, now=100)))
+    assert (health.live, health.ready) == (live, ready)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"metrics": "nowhere"},
+        {"metrics": ":99999"},
+        {"liveness": "8080"},
+        {"liveness": "https://localhost:8080/healthz"},
+        {"liveness": "http://localhost:port/healthz"},
+        {"liveness": "http://[::1/healthz"},
+        {"liveness": "http://localhost:8080/metrics"},
+        {"metrics": "8080", "liveness": "http://0.0.0.0:8080/healthz"},
+    ],
+)
+def test_bad_addresses_name_their_flag(flags):
+    with pytest.raises(UsageError, match=f"--{next(iter(flags))}"):
+        with_spool(Options("op", "", **flags))
+
+
+def test_nothing_is_written_unless_a_port_is_asked_for():
+    assert with_spool(Options("op", "")).spool is None
