@@ -1,9 +1,7 @@
-"""What `oarlock release --to-kopf` writes to an object."""
+"""`oarlock release --to-kopf`: writes the state that kopf would have left in place of ours."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
 from typing import Any
 
 from oarlock._handlers import Handler
@@ -13,60 +11,61 @@ from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.names import Names
 from oarlock.common.options import Options
-from oarlock.common.resources import Json
+from oarlock.common.resources import Json, Resource
 from oarlock.kopf.handback import to_kopf
 from oarlock.workers.program import Program
 from oarlock.workers.progress.codec import Unreadable
+from oarlock.workers.progress.due import CAUSES
 
 
-@dataclass(frozen=True)
 class Handback:
-    cluster: Cluster
-    queue: Queue
-    operator: str
-    settings: Any = None
-    handlers: Sequence[Handler] = ()
+    def __init__(self, cluster: Cluster, queue: Queue, operator: str, code: Code | None) -> None:
+        """Runs the code's startup and cleanup handlers, since startup says where kopf keeps its state."""
+        self._cluster = cluster
+        self._queue = queue
+        self._operator = operator
+        self._settings: Any = None
+        self._handlers: dict[str, dict[Handler, Resource]] = {}  # by kind
+        if code is None:
+            return
+        registry, dialect, credentials = code.load()
+        options = Options(operator, redis="")
+        program = Program(
+            registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=Metrics()
+        )
+        with ExitStack() as ending:
+            ending.callback(program.close)
+            program.start(threading.Event())
+            program.clean_up()
+        self._settings = program.handlers_settings
+        for handler in registry.of(*CAUSES):
+            for resource in cluster.discovery.resolve(handler.selector) if handler.selector else ():
+                self._handlers.setdefault(resource.id, {})[handler] = resource
 
     def __call__(self, found: Found) -> Found | None:
-        """The object afterwards. None if it has gone, or nothing was left to do."""
-        whole = self.cluster.again(found)  # a scan gives only the metadata
-        if whole and "status" in whole.resource.subresources and (status := self._patch(whole).get("status")):
-            # First, while our record is still there to do it all again from.
-            self.cluster.api.patch(
-                whole.resource, whole.namespace, whole.name, {"status": status}, subresource="status"
-            )
-            whole = self.cluster.again(whole)
-        return whole and self.cluster.edit(whole, self._patch)
+        """The object as it was handed back. None if it has gone."""
+        cluster = self._cluster
+        resource = next(iter(self._handlers.get(found.resource.id, {}).values()), found.resource)
+        latest = cluster.again(Found(resource, found.body))
+        if latest and "status" in resource.subresources:
+            # Ours stay until kopf's state is whole, so that an interrupted release can be run again.
+            cluster.edit(latest, lambda now: self._patch(now, status=True), subresource="status")
+            latest = cluster.again(latest)
+            return latest and cluster.edit(latest, lambda now: self._patch(now, status=False))
+        return latest and cluster.edit(latest, self._patch)
 
-    def _patch(self, found: Found) -> Json:
-        resource, resolve = found.resource, self.cluster.discovery.resolve
+    def _patch(self, found: Found, status: bool | None = None) -> Json:
+        """All of the patch, or only its status, or all but that."""
         try:
-            record = found.record(self.operator)
+            record = found.counting_record(self._operator, self._queue.notes(found))
         except Unreadable as problem:
             raise UsageError(f"Its record cannot be read, as {problem}. Release it without --to-kopf.") from None
-        if record and (copy := self.queue.notes(found).record):
-            record = replace(record, values={**copy.values, **record.values})  # large ones are only in Redis
-        handlers = [h for h in self.handlers if h.selector and resource.id in {r.id for r in resolve(h.selector)}]
-        names = Names.of(self.operator, resource)
-        return to_kopf(found.body, record, resource=resource, names=names, settings=self.settings, handlers=handlers)
-
-
-@contextmanager
-def handing_back(
-    cluster: Cluster, queue: Queue, operator: str, files: tuple[str, ...], modules: tuple[str, ...]
-) -> Iterator[Handback]:
-    """With the operator's code, its startup handlers are run, since they say where kopf keeps its state."""
-    if not files and not modules:
-        yield Handback(cluster, queue, operator)
-        return
-    registry, dialect, credentials = Code(files, modules, None).load()
-    program = Program(
-        registry=registry, options=Options(operator, ""), dialect=dialect, credentials=credentials, metrics=Metrics()
-    )
-    try:
-        program.start(threading.Event())
-        yield Handback(cluster, queue, operator, program.handlers_settings, registry.handlers)
-    finally:
-        if program.started:
-            program.clean_up()
-        program.close()
+        patch = to_kopf(
+            found.body,
+            record,
+            resource=found.resource,
+            names=Names.of(self._operator, found.resource),
+            settings=self._settings,
+            handlers=list(self._handlers.get(found.resource.id, ())),
+        )
+        return {key: part for key, part in patch.items() if status in (None, key == "status")}
