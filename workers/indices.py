@@ -30,6 +30,8 @@ _RETRY = 0.2
 _BLOCK_MS = 500
 _QUIET = 3.0  # seconds of waiting that are not worth a warning
 _REMIND = 30.0
+_ARGUMENTS = {"annotations", "body", "labels", "logger", "memo", "meta", "name", "namespace", "patch", "resource"}
+_ARGUMENTS |= {"param", "retry", "runtime", "spec", "started", "status", "uid"}
 
 
 class _NotYet(OarlockError):
@@ -42,6 +44,8 @@ class Indices:
         self.views: dict[str, Any] = {id: table.view for id, table in self._tables.items()}  # the handlers' arguments
         self.complete = not self._tables  # they have been filled; until then, nothing is claimed
         self._follower: _Follower | None = None
+        for id in sorted(self._tables.keys() & _ARGUMENTS):
+            logger.warning("No handler gets the index %r, as an argument has that name. Give it another id=.", id)
 
     def start(self, runtime: "Runtime") -> None:
         """Begin to fill them, from the kinds in the runtime's catalog. Never blocks."""

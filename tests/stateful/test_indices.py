@@ -5,7 +5,9 @@ import base64
 from hypothesis import given
 from hypothesis import strategies as st
 
+import oarlock
 from oarlock.workers.index import Table
+from oarlock.workers.indices import Indices
 from support import consistently, eventually, unique
 from support.rights import grant
 
@@ -57,6 +59,22 @@ def test_an_index_may_change_while_it_is_iterated():
         table.remove("a")
         seen.append((key, list(values)))
     assert (seen, len(table.view)) == ([("x", [1]), ("y", [2])], 0)
+
+
+def test_an_index_that_an_argument_hides_is_said_to_be(caplog):
+    registry = oarlock.Registry()
+    oarlock.index("pods", id="labels", registry=registry)(lambda **_: None)
+    Indices(registry)
+    assert "No handler gets the index 'labels'" in caplog.text
+
+
+def test_a_job_has_them_for_every_namespace_that_a_glob_takes_in(crd, kube, namespace, fleet):
+    widgets, gadgets, second = crd(), crd("gadgets"), kube.namespace()
+    for name, place in {"a": namespace, "b": second, "c": kube.namespace()}.items():
+        gadgets.within(place).create(name, spec={"team": "red"})
+    fleet.write(HANDLERS, widgets=widgets, gadgets=gadgets)
+    fleet.run(queue="slow", namespace=[namespace, f"{second}*"])
+    assert look(fleet, widgets) == {"red": ["a", "b"]}
 
 
 def test_complete_in_every_process_before_its_first_handler(crd, kube, fleet, spread):
