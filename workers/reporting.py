@@ -7,11 +7,11 @@ from contextlib import suppress
 from oarlock._context import CURRENT
 from oarlock._events import set_poster
 from oarlock.common.kube.api import Api
+from oarlock.common.logs import objects_logger
 from oarlock.common.resources import Json
 from oarlock.workers.events import Events
 from oarlock.workers.secrecy import scrub
 
-_OBJECTS = logging.getLogger("oarlock.objects")
 _MOST_READERS = 256
 
 
@@ -27,11 +27,11 @@ class Reporter:
         self._events.start(api, operator)
         set_poster(self.post)
         # A handler would keep Python from printing these lines in a program that has not set logging up.
-        _OBJECTS.addFilter(self)
+        objects_logger().addFilter(self)
 
     def close(self) -> None:
-        if self in _OBJECTS.filters:
-            _OBJECTS.removeFilter(self)
+        if self in objects_logger().filters:
+            objects_logger().removeFilter(self)
             set_poster(None)
         self._events.close()
 
