@@ -173,6 +173,10 @@ class Daemons:
                 for daemon in host.alive
             )
 
+    def any_alive(self) -> bool:
+        with self._lock:
+            return any(host.alive for host in self._hosts.values())
+
     def pins(self) -> list[Pin]:
         with self._lock:
             hosts = [host for key, host in self._hosts.items() if self.running(key)]

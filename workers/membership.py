@@ -31,6 +31,7 @@ class Membership:
         self._threads = threads
         self._single = single
         self._since = time.time()
+        self._paused = False
         self._stated: Member | None = None
         self._pinned_in = ""  # the last epoch that was told where our daemons run
         self._followed: int | None = None  # the version of the roster that `serving` rests on
@@ -63,6 +64,7 @@ class Membership:
         if roster_version == self._followed and time.monotonic() < self._review_at:
             return False
         roster = self._store.roster()
+        self._mention_pause()
         version, hold = roster.version, self._hold_left()
         self._review_at = time.monotonic() + hold if hold else math.inf
         if self.draining:
@@ -91,6 +93,15 @@ class Membership:
     def handing_over(self) -> bool:
         """A shard with an abandoned daemon does not count: it goes with this process."""
         return bool(self.owned - self.serving - (self.daemons.stuck if self.daemons else frozenset()))
+
+    def _mention_pause(self) -> None:
+        """A pause and its end each change the roster's version."""
+        paused = bool(self._store.redis.hexists(self._store.keys.epoch, "paused"))
+        if paused and not self._paused:
+            logger.warning("The fleet is paused. No pass starts until `oarlock resume`.")
+        elif self._paused and not paused:
+            logger.info("The fleet is no longer paused.")
+        self._paused = paused
 
     def _hold_left(self) -> float:
         """Seconds for which a new epoch still holds claims. Raises if the roster just read may be another epoch's."""

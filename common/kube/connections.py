@@ -1,6 +1,6 @@
 """Kept-alive HTTP/1.1 connections to the API server.
 
-urllib3 opens them (TLS, proxies). Replies are read here: `http.client` spends more CPU on headers than the rest of a
+urllib3 opens them (and proxies). Replies are read here: `http.client` spends more CPU on headers than the rest of a
 call takes, and hands over a watch one small chunk at a time where the watcher wants all that has arrived.
 """
 
@@ -197,7 +197,10 @@ class Pool:
         first_hop = self._proxy or self._server
         host, port = first_hop.hostname or "", first_hop.port or _default_port(first_hop.scheme)
         opener: urllib3.connection.HTTPConnection
-        if self._tls:
+        tls_in_tls = self._tls and self._proxy and self._proxy.scheme == "https"
+        if tls_in_tls:
+            if not hasattr(urllib3, "BaseHTTPResponse"):
+                raise OSError("an https:// proxy needs urllib3 2: upgrade it, or use an http:// proxy")
             opener = urllib3.connection.HTTPSConnection(
                 host, port, timeout=_CONNECT_SECONDS, ssl_context=self._tls, server_hostname=self._login.tls_server_name
             )
@@ -207,6 +210,10 @@ class Pool:
             if self._proxy:
                 self._tunnel(opener)
             opener.connect()
+            if self._tls and not tls_in_tls:
+                # Not left to urllib3, whose 1.26 withholds an IP address from the check and overrides `verify_mode`.
+                name = self._login.tls_server_name or self._server.hostname or ""
+                opener.sock = self._tls.wrap_socket(opener.sock, server_hostname=name.rstrip("."))
         except BaseException:
             opener.close()
             raise
