@@ -26,6 +26,10 @@ _INTERVAL = 0.5
 _TOTAL = "total.json"
 _PROBE_REQUEST = "probe"
 
+_cpu_counted: dict[int, float] = {}  # by pid, for forks' sake; one process may have a worker's and a watcher's reporter
+_cpu_lock = threading.Lock()
+os.register_at_fork(before=_cpu_lock.acquire, after_in_parent=_cpu_lock.release, after_in_child=_cpu_lock.release)
+
 
 @dataclass
 class Report:
@@ -50,13 +54,14 @@ class Reporter:
         self._metrics = metrics
         self._state = state
         self._name = f"{os.getpid()}-{secrets.token_hex(4)}.json"
-        self._cpu = 0.0
+        self._before: dict[str, float] = {}  # what an earlier reporter has told of the same metrics
         self._complained = False
         self._writing = threading.Lock()
         self._ended = threading.Event()
 
     def __enter__(self) -> Self:
         if self.folder:
+            self._before = self._collect()[0]
             self._metrics.starts.labels(self._role).inc()
             self.write()
             threading.Thread(target=self._keep_writing, name="reporter", daemon=True).start()
@@ -71,10 +76,9 @@ class Reporter:
                 return
             if last:
                 self._ended.set()
-            cpu = time.process_time()
-            self._metrics.cpu.labels(self._role).inc(cpu - self._cpu)
-            self._cpu = cpu
-            counters, gauges = self._collect()
+            self._metrics.cpu.labels(self._role).inc(_uncounted_cpu())
+            totals, gauges = self._collect()
+            counters = {series: value - self._before.get(series, 0) for series, value in totals.items()}
             state = "ended" if last else self._state()
             report = Report(self._role, os.getpid(), state, time.monotonic(), counters, gauges, self.probes)
             try:
@@ -149,6 +153,13 @@ class Spool:
             _replace(self._folder / _TOTAL, {"counters": total, "files": self._counted})
         for path in ended:
             path.unlink(missing_ok=True)
+
+
+def _uncounted_cpu() -> float:
+    with _cpu_lock:
+        before = _cpu_counted.get(os.getpid(), 0.0)
+        now = _cpu_counted[os.getpid()] = time.process_time()
+    return max(now - before, 0.0)
 
 
 def _added(counters: dict[str, float], reports: Iterable[Report]) -> dict[str, float]:

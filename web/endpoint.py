@@ -72,7 +72,7 @@ class Endpoint:
 
     def __init__(self, options: Options, expected: Mapping[str, int]) -> None:
         assert options.spool
-        store = Store(options.name, connect(options.redis))
+        self._store = store = Store(options.name, connect(options.redis))
         self._options = options
         self._expected = expected
         self._spool = Spool(options.spool)
@@ -86,6 +86,7 @@ class Endpoint:
     @contextmanager
     def serving(self) -> Iterator[None]:
         with ExitStack() as stack:
+            stack.callback(self._store.redis.close)
             for address, path in _ports(self._options).items():
                 routes: dict[str, Route] = {"/metrics": self._metrics, "/healthz": self._live, "/readyz": self._ready}
                 if path:

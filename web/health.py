@@ -85,8 +85,10 @@ def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]
 def process_problems(living: Sequence[Report], expected: Mapping[str, int], now: float) -> Iterator[Problem]:
     """`expected` is how many processes of each role the command keeps."""
     running = Counter(report.role for report in living)
+    standing_by = any(report.role == "worker" and report.state == "standby" for report in living)
     for role, count in expected.items():
-        if running[role] < count:
+        # A watcher that shares a worker's process, as an embedded one does, starts only once that worker is elected.
+        if running[role] < count and not (role == "watcher" and standing_by):
             yield Problem(f"Only {running[role]} of {count} {role} processes have started.", Harm.UNREADY)
     for report in living:
         who = f"The {report.role} process {report.pid}"

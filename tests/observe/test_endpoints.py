@@ -2,6 +2,7 @@
 
 import re
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -190,3 +191,16 @@ def test_a_port_in_use_ends_the_command(fleet, port):
     assert second.wait() == 1
     assert f"Cannot listen on {port.address}" in second.log
     assert "Traceback" not in second.log
+
+
+def test_an_embedded_operator_serves_its_probes(crd, fleet, port):
+    script = """
+    import kopf
+    kopf.run(namespaces=[$namespace], liveness_endpoint=$url)
+    """
+    path = fleet.write(PROBES + script, widgets=crd(), namespace=fleet.namespace, url=f"{port.url}/healthz")
+    env = {"OARLOCK_NAME": fleet.name, "OARLOCK_REDIS": fleet.redis_url}
+    fleet.spawn([sys.executable, "-m", "oarlock.kopf", path], env=env)
+    port.wait_until_ready()
+    assert port.get("/healthz").json() == {"said": "hello", "database": {"up": True}}
+    eventually(lambda: port.value("watcher_leader") == 1)

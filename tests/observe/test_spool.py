@@ -1,8 +1,10 @@
 """Adding up the processes of one command, and judging their health."""
 
+import contextlib
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -20,16 +22,20 @@ from oarlock.common.metrics import Metrics
 from oarlock.common.spool import Reporter
 
 metrics = Metrics()
-metrics.retries.labels("pods").inc(100)
-with Reporter(sys.argv[1], "job", metrics, lambda: "working"):
+with Reporter(sys.argv[1], "job", metrics, lambda: "working") as reporter:
+    metrics.retries.labels("pods").inc(100)
+    reporter.write()
     os._exit(1)
 """
 
 
-def reporter(folder, retries):
-    metrics = Metrics()
-    metrics.retries.labels("pods").inc(retries)
-    return Reporter(str(folder), "job", metrics, lambda: "working")
+@contextlib.contextmanager
+def reporter(folder, retries, metrics=None):
+    metrics = metrics or Metrics()
+    with Reporter(str(folder), "job", metrics, lambda: "working") as reporter:
+        metrics.retries.labels("pods").inc(retries)
+        reporter.write()
+        yield
 
 
 def test_the_ended_leave_their_counts_and_no_files(tmp_path):
@@ -44,6 +50,23 @@ def test_the_ended_leave_their_counts_and_no_files(tmp_path):
     assert ([report.pid for report in living], counters[RETRIES]) == ([os.getpid()], 1130)
     assert Spool(str(tmp_path)).read()[1][RETRIES] == 1130  # as after a restart of the endpoint
     assert os.listdir(tmp_path) == ["total.json"]
+
+
+def test_reporters_in_one_process_count_nothing_twice(tmp_path):
+    metrics = Metrics()
+    for _ in range(3):
+        with reporter(tmp_path, 1, metrics):
+            pass
+
+    counters = Spool(str(tmp_path)).read()[1]
+    assert counters[RETRIES] == 3
+    assert counters['["oarlock_process_cpu_seconds_total",{"role":"job"}]'] <= time.process_time()
+
+
+def test_a_standby_is_ready_before_its_own_watcher_starts():
+    for state, ready in {"standby": True, "working": False}.items():
+        problems = process_problems([Report("worker", 1, state)], {"worker": 1, "watcher": 1}, now=0)
+        assert Health(list(problems)).ready == ready
 
 
 def test_an_endpoint_that_dies_before_removing_a_file_does_not_count_it_twice(tmp_path):
