@@ -20,6 +20,7 @@ _INTERFACE = "oarlock.kopf._interface"
 
 # The private modules in which kopf defines its public names. Editors write such imports by themselves.
 _PRIVATE = {
+    "_cogs.aiokits": "aioenums",
     "_cogs.configs": "configuration diffbase progress",
     "_cogs.helpers": "typedefs",
     "_cogs.structs": "bodies credentials dicts diffs ephemera ids patches references reviews",

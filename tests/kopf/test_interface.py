@@ -171,3 +171,27 @@ def test_kopfs_loggers_govern_the_lines_and_its_flags_their_look(crd, fleet):
     widgets.delete("a")
     widgets.wait_until_gone("a")
     assert len(fleet.calls("delete")) == 1
+
+
+def test_posting_settings_choose_the_events(kube, crd, fleet):
+    widgets, events = crd(), kube.kind("v1", "Event", fleet.namespace)
+    fleet.write(
+        """
+        import logging, kopf
+
+        @kopf.on.startup()
+        def configure(settings, **_):
+            settings.posting.loggers, settings.posting.level = True, logging.WARNING
+
+        @kopf.on.create(*$widgets)
+        def create(body, logger, **_):
+            kopf.info(body, reason="Info", message="dropped")
+            logger.info("dropped")
+            kopf.warn(body, reason="Warn", message="posted")
+            logger.warning("logged")
+        """,
+        widgets=widgets,
+    )
+    widgets.create("a")
+    fleet.run()
+    eventually(lambda: {event["message"] for event in events.list()} == {"posted", "logged"})

@@ -86,7 +86,7 @@ def test_there_and_back_with_an_edit_in_each_gap(crd, fleet, setup, finalizer):
     assert oarlock.terminate() == 0
 
     widgets.patch("edited", spec={"size": 3})
-    handlers = ["--handlers", fleet.files[0]] if setup else []
+    handlers = fleet.files if setup else []
     fleet.cli("release", widgets.id, "-n", fleet.namespace, "--to-kopf", "--yes", *handlers)
     assert widgets.finalizers("young") == [finalizer or KOPF_FINALIZER]
     assert not [key for key in widgets.annotations("young") if "oarlock" in key]
@@ -234,3 +234,48 @@ def test_a_live_kopf_is_waited_for(kube, crd, fleet, namespace):
     kopf.terminate()
     widgets.wait_for_state("a")
     assert [call.pid for call in fleet.calls("create")] == [kopf.pid]
+
+
+def test_kopf_finishes_what_oarlock_left_half_done(crd, fleet):
+    widgets = crd()
+    fleet.write(
+        """
+        import kopf
+        from calllog import is_open, logged
+
+        @kopf.on.update(*$widgets)
+        @kopf.on.create(*$widgets)
+        @logged
+        def quick(**_): ...
+
+        @kopf.on.update(*$widgets)
+        @kopf.on.create(*$widgets)
+        @logged
+        def slow(spec, **_):
+            if spec["stuck"] and not is_open("go"):
+                raise kopf.TemporaryError("not yet", delay=600)
+
+        @kopf.on.field(*$widgets, field="status.phase")
+        @logged("old", "new")
+        def phase(**_): ...
+        """,
+        widgets=widgets,
+    )
+    for name in ("creating", "updating", "phased"):
+        widgets.create(name, spec={"stuck": name == "creating"})
+    widgets.patch_status("phased", {"phase": "one"})
+    oarlock = fleet.run()
+    widgets.wait_for_state("updating")
+    widgets.patch("updating", spec={"stuck": True})
+    eventually(lambda: widgets.states() == {"creating": "Retrying", "updating": "Retrying", "phased": "Ready"})
+    assert oarlock.terminate() == 0
+    widgets.patch_status("phased", {"phase": "two"})
+
+    fleet.cli("release", widgets.id, "-n", fleet.namespace, "--to-kopf", "--yes")
+    fleet.open("go")
+    kopf = real_kopf(fleet)
+    eventually(lambda: all(kopf_has_handled(widgets, name, '"stuck":true') for name in ("creating", "updating")))
+    eventually(lambda: kopf_has_handled(widgets, "phased", "two"))
+    by_kopf = {(call.handler, call.name) for call in fleet.calls() if call.pid == kopf.pid and call.name != "phased"}
+    assert by_kopf == {("slow", "creating"), ("slow", "updating")}
+    assert [(call["old"], call["new"]) for call in fleet.calls("phase")] == [(None, "one"), ("one", "two")]
