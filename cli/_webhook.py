@@ -14,6 +14,7 @@ from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
+from oarlock.common.spool import Reporter
 from oarlock.web.admission.service import admission_handlers, serving
 from oarlock.workers.child import Link
 from oarlock.workers.lease import Lease
@@ -31,7 +32,8 @@ class WebhookRole(Role):
         super().__init__("webhook")
         self._options = options
         self._code = code
-        self._has_served = False
+        self._has_served = False  # by an earlier process in this role
+        self._serving = False  # only ever set in the child
         self._patient = bool(code.webhook and code.webhook.dev)  # a refusal waits for the next save
 
     def reported(self, message: Json) -> None:
@@ -62,7 +64,13 @@ class WebhookRole(Role):
         program = Program(
             registry=registry, options=self._options, dialect=dialect, credentials=credentials, metrics=Metrics()
         )
+
+        def state() -> str:
+            ready = self._serving and program.indices.complete
+            return "stopping" if stop.is_set() else "working" if ready else "starting"
+
         with suppress(Stopped), ExitStack() as ending:
+            ending.enter_context(Reporter(self._options.spool, self.name, program.metrics, state))
             ending.callback(program.close)
             program.start(stop)
             ending.callback(program.clean_up)
@@ -80,6 +88,7 @@ class WebhookRole(Role):
                 runtime.indices.start(runtime)
                 ending.callback(runtime.indices.close)
             ending.enter_context(serving(runtime, self._code.webhook))
+            self._serving = True
             link.report({"serving": True})
             while not stop.wait(1 if runtime.catalog.plan.missing else 30):
                 if indexed:

@@ -43,7 +43,7 @@ def command(
     No delete handler runs for them, and an operator that sees them again takes them for new. It needs no Redis.
     """
     if everything and to_kopf and target is not None:
-        target, files = None, (target, *files)
+        files, target = (target, *files), None
     if (files or modules) and not to_kopf:
         raise UsageError("Give one KIND or KIND/NAME. FILES and --module go only with --to-kopf.")
     if finalizer and to_kopf:

@@ -51,7 +51,8 @@ class Reviewer:
         identity = {key: metadata.get(key) or request.get(key) or None for key in ("name", "namespace")}
         if not resource.namespaced:
             identity["namespace"] = None
-        logger = ObjectLogger(resource, {"metadata": metadata | identity})
+        # Without a UID its lines do not become Events, which a dry run or a refusal must not leave behind.
+        logger = ObjectLogger(resource, {"metadata": identity})
         memo = runtime.memos.get(SINGLE_SHARD, object_key(resource.id, metadata.get("uid") or ""))
         warnings: list[Any] = []
         before, after = copied([old, new])
