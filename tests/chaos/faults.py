@@ -18,10 +18,15 @@ def _a_while(stage, choose):
     time.sleep(stage.lease * choose.choice([0.2, 0.4, 1.2, 1.5]))
 
 
+def _a_supervisor(stage, choose):
+    any_one = choose.choice(_SUPERVISORS)
+    return next((role for role in _SUPERVISORS if stage.target in stage.hosts[role].children()), any_one)
+
+
 def _a_worker(stage, choose):
-    host = stage.hosts[choose.choice(_SUPERVISORS)]
+    host, share = stage.hosts[_a_supervisor(stage, choose)], choose.random()
     pids = eventually(lambda: sorted(host.children(recursive=False)))
-    return pids[int(choose.random() * len(pids))]
+    return stage.target if stage.target in pids else pids[int(share * len(pids))]
 
 
 def _signal(pids, number):
@@ -59,11 +64,11 @@ def freeze_worker(stage, choose, history):
 
 
 def kill_supervisor(stage, choose, history):
-    stage.replace(choose.choice(_SUPERVISORS))
+    stage.replace(_a_supervisor(stage, choose))
 
 
 def freeze_supervisor(stage, choose, history):
-    _freeze_host(stage, choose, history, choose.choice(_SUPERVISORS))
+    _freeze_host(stage, choose, history, _a_supervisor(stage, choose))
 
 
 def kill_watcher(stage, choose, history):
@@ -148,11 +153,8 @@ def delay_redis(stage, choose, history):
 
 
 def _a_job(stage):
-    """The process of a job that is in its handler, which may take a new object to bring about."""
-    known = {call.id for call in stage.fleet.calls("exported", finished=None)}
-    stage.widgets.create(f"job-{time.time_ns()}", spec={"edit": 0, "size": 0, "zone": 0, "export": 0})
-    calls = eventually(lambda: [c for c in stage.fleet.calls("exported", finished=None) if c.id not in known], 120)
-    return calls[-1].pid
+    """The process of a job that is in its handler."""
+    return stage.fleet.wait_for_calls("exported", name=stage.decoy(export=0), finished=None, timeout=120)[-1].pid
 
 
 def kill_job(stage, choose, history):
@@ -170,7 +172,7 @@ def kill_rq_worker(stage, choose, history):
 def empty_rq_queue(stage, choose, history):
     client = stage.redis.primary.client
     stage.hosts["jobs"].kill()  # so that tickets pile up
-    stage.widgets.create(f"job-{time.time_ns()}", spec={"edit": 0, "size": 0, "zone": 0, "export": 0})
+    stage.decoy(export=0)
     client.delete(*eventually(lambda: [key for key in client.keys("rq:queue:*") if b"intermediate" not in key], 120))
     stage.replace("jobs")
 

@@ -11,11 +11,11 @@ import oarlock
 WIDGETS = (os.environ["CHAOS_GROUP"], "v1", "widgets")
 
 
-def work():
+def work(slow=False):
     if random.random() < 0.04:
         raise oarlock.TemporaryError("bad luck", delay=0.2)
     # One call in twenty is long enough to show as Processing.
-    for _ in range(14 if random.random() < 0.05 else 1):
+    for _ in range(14 if slow or random.random() < 0.05 else 1):
         time.sleep(random.uniform(0.07, 0.1))
         record("beat")  # all that is known of a killed call is how long it lived at least
 
@@ -23,7 +23,7 @@ def work():
 @oarlock.on.create(*WIDGETS)
 @logged
 def created(spec, **_):
-    work()
+    work(spec.get("slow"))
     return {"edit": spec["edit"]}
 
 
@@ -65,6 +65,5 @@ if os.environ.get("CHAOS_JOBS"):
 
     @oarlock.on.field(*WIDGETS, field="spec.export", queue="exports")
     @logged
-    def exported(**_):
-        work()
-        work()
+    def exported(spec, **_):
+        work(spec.get("slow"))

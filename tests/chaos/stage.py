@@ -8,7 +8,7 @@ import psutil
 
 from chaos.replicated import Replicated
 from oarlock.common.queue.keys import Keys
-from support import Fleet, Kube, Relay, eventually, unique
+from support import Fleet, Kube, KubeError, Relay, eventually, unique
 
 _HERE = Path(__file__).parent
 
@@ -27,6 +27,7 @@ class Stage:
 
     def __init__(self, stack, cluster, directory, *, lease, jobs=False, mutation=None):
         self.cluster, self.lease = cluster, lease
+        self.target = self._decoy = None  # see `aim`
         self.redis = Replicated(stack)
         self.api_relay = stack.enter_context(Relay(cluster))
         kube = Kube(cluster)
@@ -61,6 +62,25 @@ class Stage:
         """Kill a command with all its processes, and start it again."""
         self.hosts[role].kill()
         self.hosts[role] = self._commands[role]()
+
+    def decoy(self, **spec):
+        """Make an object whose handlers are slow, in place of the last such, and return its name."""
+        with contextlib.suppress(KubeError):
+            if self._decoy:
+                self.widgets.delete(self._decoy)
+        self._decoy = unique("decoy")
+        eventually(lambda: self._created({"edit": 0, "size": 0, "zone": 0, "slow": True, **spec}))
+        return self._decoy
+
+    def _created(self, spec):
+        with contextlib.suppress(KubeError):  # an API server that has just started may not serve the kind yet
+            return self.widgets.find(self._decoy) or self.widgets.create(self._decoy, spec=spec)
+
+    def aim(self):
+        """Start a slow call, so that the next fault has one to interrupt. A fleet that is still down is not awaited."""
+        name, self.target = self.decoy(), None
+        with contextlib.suppress(AssertionError):
+            self.target = eventually(lambda: self.fleet.calls("created", name, finished=None), 1)[-1].pid
 
     def active_watcher(self):
         def role():

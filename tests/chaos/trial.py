@@ -33,6 +33,8 @@ def run(stage, *, seed, seconds=0, rounds=1, pause=(0.5, 3), rate=10, objects=40
             time.sleep(choose.uniform(*pause))
             if rounds:
                 hand = hand or choose.sample(deck, len(deck))
+                if hand[-1] not in faults.JOB_FAULTS:
+                    stage.aim()
                 fault, at = hand.pop(), time.time()
                 say(f"{at:.3f} {fault.__name__}")
                 fault(stage, choose, history)

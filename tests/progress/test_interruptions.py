@@ -65,9 +65,12 @@ def test_an_interrupted_reconciler_stays_due(crd, fleet):
                 os._exit(1)
     """
     fleet.write(source, widgets=widgets)
-    # One process survives, or else the next would reconcile everything anyway.
-    fleet.run(processes=2).wait_for_log("(?s)Handling .*Handling ")
+    # The oldest worker must survive, or else everything is reconciled anyway.
+    fleet.watcher()
+    oldest = fleet.worker(lease=120)
     widgets.create("a", spec={"size": 1})
     widgets.wait_for_state("a")
+    fleet.worker().wait_for_log("Handling ")
+    oldest.freeze()
     widgets.patch("a", spec={"size": 2})
-    eventually(lambda: sizes(fleet, "converge")[-2:] == [2, 1], 30)
+    eventually(lambda: sizes(fleet, "converge") == [1, 2, 1], 30)
