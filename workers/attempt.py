@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from oarlock._context import CURRENT, Call
-from oarlock._errors import PermanentError, TemporaryError
+from oarlock._errors import PermanentError
 from oarlock._handlers import Handler, Requeue, Trigger
 from oarlock._patch import Patch
-from oarlock.common.errors import OarlockError, UsageError
+from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import NotJson, dig, jsonable
 from oarlock.workers.arguments import try_arguments
 from oarlock.workers.observers import OBSERVERS, Ending
@@ -20,10 +20,9 @@ from oarlock.workers.progress.agenda import Task
 from oarlock.workers.progress.matching import matches_change, matches_state
 from oarlock.workers.progress.outcome import Outcome, after_failure, describe, is_ignored, shorten
 from oarlock.workers.progress.record import BLANK, Cause, Entry
+from oarlock.workers.results import log_failure, store_result
 from oarlock.workers.secrecy import scrub
 from oarlock.workers.subject import Subject
-
-_NO_TRACE = (TemporaryError, PermanentError, NotJson)  # their message says it all
 
 
 class _SubhandlersUnfinished(OarlockError):
@@ -217,13 +216,6 @@ def invoke(subject: Subject, call: Call) -> Any:
         CURRENT.reset(token)
 
 
-def store_result(patch: Patch, handler: Handler, result: Any) -> None:
-    if result is not None:
-        value, earlier = jsonable(result, "the result"), patch.status.get(handler.id)
-        merges = isinstance(value, dict) and isinstance(earlier, Mapping)
-        patch.status[handler.id] = {**earlier, **value} if merges else value  # type: ignore[dict-item]
-
-
 def count(
     subject: Subject,
     handler: Handler,
@@ -244,17 +236,14 @@ def count(
 
 def report(subject: Subject, error: BaseException, headline: str, message: str | None = None) -> None:
     """Log a handler's failure, with the trace if it was not raised on purpose."""
-    log = subject.logger.warning if isinstance(error, TemporaryError) and not message else subject.logger.error
-    message = message or _safe(subject, describe(error))
-    if isinstance(error, (*_NO_TRACE, UsageError)):
-        log("%s: %s", headline, message)
-    elif subject.kind.resource.secret:
-        log("%s: %s\n%s", headline, message, "".join(traceback.format_tb(error.__traceback__)).rstrip())
-    else:
-        log("%s: %s", headline, message, exc_info=error)
+    text = f"{headline}: {message or _safe(subject, describe(error))}"
+    trace = "".join(traceback.format_exception(error))
+    secret = subject.kind.resource.secret or _safe(subject, trace) != trace
+    log_failure(subject.logger, error, text, secret=secret, final=bool(message))
 
 
 def _safe(subject: Subject, text: str) -> str:
+    text = subject.runtime.services.scrubbed(subject.metadata["uid"], text)
     return scrub(text, subject.body) if subject.kind.resource.secret else text
 
 

@@ -1,7 +1,6 @@
 """Slows down an object that keeps waking itself, or that keeps killing its process."""
 
 import time
-from collections.abc import Collection
 
 from oarlock._diff import diff
 from oarlock.common.resources import Json
@@ -40,7 +39,14 @@ def is_busy(subject: Subject) -> bool:
     return time.time() - subject.notes.worked < _PAUSE
 
 
-def note_pass(subject: Subject, ran: Collection[str], before: Json, *, woke_itself: bool) -> Wait | None:
+def suspects_own_writes(subject: Subject, busy: bool) -> bool:
+    """After event handlers: whether a GET should show if it is their own client that keeps the object busy."""
+    notes = subject.notes
+    notes.rapid = notes.rapid + 1 if busy and subject.ran else 0
+    return notes.unsure and notes.rapid > _STREAK // 2
+
+
+def note_pass(subject: Subject, before: Json, *, woke_itself: bool) -> Wait | None:
     """Count a pass that ran handlers. Returns the hold that it has earned, if any."""
     notes, now = subject.notes, time.time()
     notes.streak = notes.streak + 1 if woke_itself else 0
@@ -50,7 +56,7 @@ def note_pass(subject: Subject, ran: Collection[str], before: Json, *, woke_itse
     delay = min(0.25 * 2 ** min(notes.streak - _STREAK, 20), _LONGEST_SLOWING)
     fields = [item.field for item in diff(before, subject.body) if not _is_noise(subject, item.field)]
     what = ", ".join(".".join(field) for field in fields[:3]) or "what it depends on"
-    reason = f"slowed, as it keeps waking itself: {what} changes each time that {', '.join(ran)} runs"
+    reason = f"slowed, as it keeps waking itself: {what} changes each time that {', '.join(subject.ran)} runs"
     subject.logger.warning("A hot loop: %s. The next pass is in %.1f s.", reason, delay)
     subject.runtime.metrics.hot_loops.labels(subject.kind.id).inc()
     notes.hold = [now + delay, reason, None]

@@ -225,7 +225,11 @@ class Daemon:
                 what, counted = f"failed, and is tried again in {pause:.1f} s", "retrying"
                 self._runtime.metrics.retries.labels(self._resource.id).inc()
         log_failure(
-            self._logger, self._resource, error, f"Daemon {handler.id!r} {what}: {message}", final=pause is None
+            self._logger,
+            error,
+            f"Daemon {handler.id!r} {what}: {message}",
+            secret=self._resource.secret,
+            final=pause is None,
         )
         self._count(counted)
         return pause

@@ -86,7 +86,9 @@ class Indexer:
                 self._note(key, handler.id, entry)
                 until = "for good" if entry.next is None else f"for {entry.next - now:.1f} s"
                 what, counted = f"leaves this object out {until}", "failed" if entry.failed else "retrying"
-            log_failure(logger, kind.resource, error, f"Index {handler.id!r} failed, and {what}: {message}")
+            log_failure(
+                logger, error, f"Index {handler.id!r} failed, and {what}: {message}", secret=kind.resource.secret
+            )
             runtime.metrics.handler_calls.labels(kind.id, handler.id, counted).inc()
 
     def _call(self, kind: Kind, handler: Handler, body: Json, arguments: dict[str, Any]) -> Any:

@@ -28,12 +28,12 @@ def safe_message(resource: Resource, body: Json, error: BaseException) -> str:
     return scrub(describe(error), body) if resource.secret else describe(error)
 
 
-def log_failure(log: ObjectLogger, resource: Resource, error: BaseException, text: str, *, final: bool = False) -> None:
-    """Log `text`, with the trace if the error was not raised on purpose."""
+def log_failure(log: ObjectLogger, error: BaseException, text: str, *, secret: bool, final: bool = False) -> None:
+    """Log `text`, with the trace if the error was not raised on purpose. If `secret`, with only its frames."""
     say = log.warning if isinstance(error, TemporaryError) and not final else log.error
     if isinstance(error, _NO_TRACE):
         say("%s", text)
-    elif resource.secret:
+    elif secret:
         say("%s\n%s", text, "".join(traceback.format_tb(error.__traceback__)).rstrip())
     else:
         say("%s", text, exc_info=error)

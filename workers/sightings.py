@@ -14,6 +14,8 @@ from oarlock.workers.progress.record import BLANK
 from oarlock.workers.results import store_result
 from oarlock.workers.subject import Subject
 
+_DELETED = ["", "DELETED"]  # in place of a generation and a version
+
 
 def is_unseen(subject: Subject) -> bool:
     return bool(subject.kind.events) and subject.notes.sighted != [subject.generation, subject.version]
@@ -25,6 +27,15 @@ def event_type(subject: Subject) -> str | None:
     if sighted is None:
         return None if "listed" in subject.claim.marks else "ADDED"
     return "MODIFIED" if sighted[0] == subject.generation else None
+
+
+def show_deletion(subject: Subject) -> None:
+    """Once, and after the first sighting if that has not been shown yet."""
+    sighted = subject.notes.sighted
+    if sighted != _DELETED:
+        for type in ["DELETED"] if sighted else [event_type(subject), "DELETED"]:
+            list(show(subject, type))  # there is nothing left to write to
+        subject.notes.sighted = _DELETED
 
 
 def show(subject: Subject, type: str | None) -> Iterator[Outcome]:

@@ -1,13 +1,14 @@
 """The object that a pass is about: its latest body, and the record that counts."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import orjson
 
+from oarlock._handlers import Handler
 from oarlock.common.errors import OarlockError
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.claims import Claim
@@ -36,6 +37,8 @@ class Subject:
         self.notes = Notes.decode(claim.notes)
         self.memo = runtime.memos.get(claim.lane, claim.key)
         self.waits: dict[str, Wait | None] = {}
+        self.hold: Wait | None = None  # why no handler at all may run
+        self.ran: list[str] = []  # the handlers that this pass has called
         self.slow = False  # the pass has run long enough to show as Processing
         self.fetched = False  # the body came from the API server, not from Redis
         self.body: Json = orjson.loads(claim.body)
@@ -75,6 +78,10 @@ class Subject:
         """Whether any still run: here or, if this is a job, in the worker that has its shard."""
         return "pinned" in self.claim.marks if self.runtime.venue else self.runtime.daemons.running(self.claim.key)
 
+    def wanted_daemons(self, agenda: Agenda) -> Sequence[Handler]:
+        """None while it backs off from crashes, which they may have caused."""
+        return () if self.hold and self.hold.failing else agenda.daemons
+
     def fetch(self) -> Json | None:
         body = self.runtime.api.get(self.kind.resource, self.metadata.get("namespace"), self.metadata["name"])
         return body if body and body["metadata"]["uid"] == self.metadata["uid"] else None
@@ -100,6 +107,11 @@ class Subject:
         self._read = (text, record) if text else None
         if text is None:
             self._take(self.body)
+
+    def draft(self, record: Record) -> Record:
+        """Keep a first record until it is written. It says what the first handler saw, which a later body cannot."""
+        self.notes.record = self.record = record
+        return record
 
     def inputs_of(self, body: Json) -> Inputs:
         return Inputs(body, secret=self.kind.resource.secret, ignored=self.runtime.dialect.bookkeeping)
@@ -184,7 +196,8 @@ class Subject:
             return stored
         if self.unreadable and self.unreadable.future:
             return None
-        if copy and (stored or self.finalized or not self.deleting):  # or else `oarlock release` has let it go
+        released = self.deleting and not (stored or self.finalized)  # by `oarlock release`
+        if copy and not (released and copy.serial):
             self.unreadable = None
             return copy
         if self.unreadable and (self.deleting or "retry" in self.claim.marks):
@@ -192,7 +205,8 @@ class Subject:
             return Record(self.metadata["uid"], created=True, settled={"": UNKNOWN})
         if self.unreadable or self.kind.observed:
             return None
-        return self.runtime.dialect.inherit(self.kind, self.body, self.fetch)
+        inherited = self.runtime.dialect.inherit(self.kind, self.body, self.fetch)
+        return inherited and self.draft(inherited)
 
     def _amended(self, record: Record | None) -> Record | None:
         """With what only Redis knows. Once that has been written, the serial moves on and it no longer applies."""

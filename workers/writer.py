@@ -14,13 +14,17 @@ from oarlock.common.resources import Json
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Agenda
 from oarlock.workers.progress.inputs import Inputs
-from oarlock.workers.progress.outcome import Outcome, backoff, describe
+from oarlock.workers.progress.outcome import Outcome, describe
 from oarlock.workers.progress.record import Record, State
 from oarlock.workers.subject import Subject
+
+RESTORE_MEMORY = 600.0
+"""Seconds after which an earlier erasure no longer slows the next restore."""
 
 _MOST_CONFLICTS = 10
 _ANNOTATIONS_LIMIT = 256 * 1024
 _REJECTIONS = (400, 413, 415, 422)
+_REJECTING_WORDS = ("denied the request", "denied request", "too large", "larger than max")  # with any status
 _NO_OUTCOME = Outcome("")
 
 
@@ -126,9 +130,7 @@ class _Write:
         subject = self.subject
         if outcome.entry is None:
             return subject.record
-        # What is settled must be fixed on the body that the handler saw, before its own patch changes that.
-        record = subject.record or subject.assess().record or Record(subject.metadata["uid"])
-        record = outcome.fold(record, inputs)
+        record = outcome.fold(subject.record or Record(subject.metadata["uid"]), inputs)
         return record if subject.record or record.entries or record.settled else None
 
     def _bookkeeping(self, metadata: Json, agenda: Agenda) -> tuple[Json, Record | None, str | None]:
@@ -180,9 +182,9 @@ class _Write:
     def _may_restore(self, record: Record | None) -> bool:
         """A write that only repeats an earlier one is a fight with whatever undid that, and slows down."""
         subject, notes, now = self.subject, self.subject.notes, time.time()
-        if subject.deleting or record is None or record != notes.record:
+        if subject.deleting or record is None or record != notes.record or not notes.record.serial:
             return True
-        if now - notes.restored > 600:
+        if now - notes.restored > RESTORE_MEMORY:
             notes.restores = 0
         if now < next_restore(subject):
             return False
@@ -201,7 +203,7 @@ class _Write:
         if record is None or state is None or (state is State.READY and agenda.unfinished):
             return wanted
         conditions, generation = dig(wanted, ("status", "conditions")), wanted["metadata"].get("generation")
-        arguments = ("Ready", state is State.READY, state, reason_of(agenda) or "")
+        arguments = ("Ready", state is State.READY, state, agenda.reason or "")
         updated = with_condition(conditions, *arguments, generation, datetime.now(UTC))
         if updated != conditions and generation and not self.status_apart:
             # Without the subresource, this very write raises the generation.
@@ -219,8 +221,8 @@ class _Write:
                 subject.kind.resource, metadata.get("namespace"), metadata["name"], patch, subresource=subresource
             )
         except ApiError as error:
-            too_large = error.status == 500 and ("too large" in error.message or "larger than max" in error.message)
-            if (error.status in _REJECTIONS or too_large) and handlers_part and self.outcome is not _NO_OUTCOME:
+            rejected = error.status in _REJECTIONS or any(words in error.message for words in _REJECTING_WORDS)
+            if rejected and handlers_part and (self.outcome.patch or self.outcome.fns):
                 raise PatchRejected(f"the API server rejected its patch: {error}") from error
             raise
         self.confirmed = True
@@ -252,21 +254,6 @@ class _Write:
         if agenda.record and agenda.record != subject.stored:
             subject.wrote(replace(agenda.record, serial=agenda.record.serial + 1))
         return agenda
-
-
-def reason_of(agenda: Agenda) -> str | None:
-    """Why the object is not Ready, in one line."""
-    if agenda.record is None:
-        return None
-    ids = [*(task.handler.id for task in agenda.tasks), *(daemon.id for daemon in agenda.daemons)]
-    entries = [(id, agenda.record.entry(id)) for id in ids]
-    return "; ".join(f"{id}: {e.waiting or e.error}" for id, e in entries if e.waiting or e.error) or None
-
-
-def retry_delay(error: Exception, stumbles: int) -> float:
-    """Seconds until a pass that was cut short by this is tried again."""
-    asked = error.retry_after if isinstance(error, ApiError) else None
-    return max(asked or 0, backoff(stumbles, longest=10))
 
 
 def _pruned(sent: Json, stored: Json, path: str = "") -> Iterator[str]:

@@ -74,5 +74,14 @@ class Agenda:
         return [task for task in self.tasks if task.at <= now]
 
     @property
+    def reason(self) -> str | None:
+        """Why the object is not Ready, in one line."""
+        if self.record is None:
+            return None
+        ids = [*(task.handler.id for task in self.tasks), *(daemon.id for daemon in self.daemons)]
+        entries = [(id, self.record.entry(id)) for id in ids]
+        return "; ".join(f"{id}: {e.waiting or e.error}" for id, e in entries if e.waiting or e.error) or None
+
+    @property
     def unfinished(self) -> bool:
         return any(not task.routine and task.at < math.inf for task in self.tasks)

@@ -9,6 +9,7 @@ import orjson
 
 from oarlock._errors import PermanentError, TemporaryError
 from oarlock._handlers import ErrorsMode, Handler
+from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import jsonable, merge, merge_diff
 from oarlock.common.resources import Json
 from oarlock.workers.progress.codec import entry_from_json, entry_to_json
@@ -76,7 +77,7 @@ def backoff(tries: int, longest: float = 300.0) -> float:
 
 def describe(error: BaseException) -> str:
     text = str(error)
-    if text and isinstance(error, TemporaryError | PermanentError):
+    if text and isinstance(error, OarlockError):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
