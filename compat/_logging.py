@@ -28,7 +28,11 @@ class ObjectLogger(logs.ObjectLogger):
 
 
 class LocalObjectLogger(ObjectLogger):
-    """As with `ObjectLogger`, its lines are not posted as Events."""
+    """Its lines are never posted as Events."""
+
+    def __init__(self, *, body: Mapping[str, Any], settings: object = None) -> None:
+        # Only lines that name a UID are posted.
+        super().__init__(body={**body, "metadata": {**body.get("metadata", {}), "uid": None}})
 
 
 def follow_kopf_loggers() -> None:
