@@ -29,6 +29,12 @@ class ObjectGone(OarlockError):
 
 
 class Subject:
+    # These follow from the body, and are replaced with it.
+    inputs: Inputs
+    stored: Record | None  # the record that the object carries
+    record: Record | None  # the one that counts
+    unreadable: codec.Unreadable | None
+
     def __init__(self, runtime: Runtime, kind: Kind, claim: Claim, generation: str) -> None:
         self.runtime = runtime
         self.kind = kind
@@ -164,9 +170,7 @@ class Subject:
     def _take(self, body: Json) -> None:
         self.body = body
         self.inputs = self.inputs_of(body)
-        self.unreadable: codec.Unreadable | None = None
-        self.stored: Record | None = None  # what the object carries
-        self.record: Record | None = None  # what counts
+        self.stored = self.record = self.unreadable = None
         if self.kind.recorded:
             self.stored = self.notes.record if self.kind.observed else self._decode()
             self.record = self._amended(self._choose())
