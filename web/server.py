@@ -161,6 +161,7 @@ def _listen(address: Address) -> socket.socket:
     try:
         plain = socket.create_server(address, family=family, backlog=1024, dualstack_ipv6=address.host == "::")
     except (OSError, ValueError, TypeError) as error:
-        cause = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        number = getattr(error, "errno", None) or 0  # negative for a name that does not resolve
+        cause = os.strerror(number) if number > 0 else error
         raise UsageError(f"Cannot listen on {address}: {cause}. Choose another address or port.") from None
     return _Listener(fileno=plain.detach())
