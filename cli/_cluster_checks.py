@@ -1,0 +1,117 @@
+"""`doctor`'s checks of the cluster. They change nothing there."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from oarlock._handlers import Trigger
+from oarlock.cli import _rights
+from oarlock.cli._findings import Finding
+from oarlock.cli._signs import may_return_result
+from oarlock.cli._survey import Survey
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.errors import Forbidden
+from oarlock.common.resources import Json, Resource
+from oarlock.workers.kinds import Kind
+
+_CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
+_PRESERVE = "x-kubernetes-preserve-unknown-fields"
+
+
+def kinds(survey: Survey, api: Api) -> Iterator[Finding]:
+    for selector in survey.missing:
+        cure = "Install its CRD, or correct the name: see `kubectl api-resources`."
+        if survey.registry.of(Trigger.STARTUP):
+            cure += " If a startup handler installs it, run the operator first."
+        yield Finding("error", f"The cluster has no kind {selector}.", cure)
+    if served := [kind.id for kind in survey.kinds if kind.resource not in survey.assumed]:
+        yield Finding("ok", f"The cluster serves {', '.join(served)}.")
+
+
+def rights(survey: Survey, api: Api) -> Iterator[Finding]:
+    who = f"The account {'/'.join(survey.account)}" if survey.account else "The current user"
+    wanted = sorted(_rights.needed(survey))
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            answers = list(pool.map(partial(_allowed, api, survey.account), wanted))
+    except Forbidden:
+        cure = "Run this as someone who may create subjectaccessreviews, or as the account without --service-account."
+        yield Finding("error", "The current user may not ask about those rights.", cure)
+        return
+    lacking = [right for right, allowed in zip(wanted, answers, strict=True) if not allowed]
+    for namespace, rules in _rights.rules(lacking).items():
+        for rule in rules:
+            (group,), (resource,) = rule["apiGroups"], rule["resources"]
+            what = " ".join([resource, *rule.get("resourceNames", ()), *([f"({group})"] if group else ())])
+            where = f"in {namespace}" if namespace else "cluster-wide"
+            text = f"{who} may not {', '.join(rule['verbs'])} {what} {where}."
+            cure = "Apply what `oarlock rbac` prints for the same arguments."
+            if (group, resource) == ("", "events") and set(rule["verbs"]) <= {"create", "patch"}:
+                yield Finding("warning", f"{text} No Events will be posted there.", cure)
+            elif rule.get("resourceNames") or resource.endswith("webhookconfigurations"):
+                yield Finding("warning", f"{text} That is fine only if you keep the configurations yourself.", cure)
+            else:
+                yield Finding("error", text, cure)
+    if not lacking:
+        yield Finding("ok", f"{who} has the rights that the runtime needs.")
+
+
+def schemas(survey: Survey, api: Api) -> Iterator[Finding]:
+    for kind in survey.kinds:
+        fields = _status_fields(kind)
+        if not fields or kind.resource in survey.assumed:
+            continue
+        try:
+            schema = _schema(api, kind.resource)
+        except Forbidden:
+            cure = "Run this as someone who may get customresourcedefinitions, with --service-account."
+            yield Finding("skipped", f"The schema of {kind.id} cannot be read.", cure)
+            continue
+        lost = [f"status.{name}" for name in fields if not _keeps(schema, name)] if schema else []
+        if schema is None:
+            if results := [name for name in fields if name != "conditions"]:
+                text = f"{kind.id} is not a custom resource, so it drops the results of {', '.join(results)}."
+                yield Finding("warning", text, "Return None, and keep the value in an annotation with `patch`.")
+        elif lost:
+            cure = f"Set `{_PRESERVE}: true` on status, or declare each with its own fields."
+            yield Finding("error", f"The schema of {kind.id} prunes {', '.join(lost)}.", cure)
+        else:
+            yield Finding("ok", f"The schema of {kind.id} keeps what the handlers return.")
+
+
+def _allowed(api: Api, account: tuple[str, str] | None, right: _rights.Right) -> bool:
+    resource, _, subresource = right.resource.partition("/")
+    spec: Json = {"resourceAttributes": right._asdict() | {"resource": resource, "subresource": subresource}}
+    if account:
+        spec["user"] = f"system:serviceaccount:{':'.join(account)}"
+        spec["groups"] = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{account[0]}"]
+    path = f"/apis/authorization.k8s.io/v1/{'' if account else 'self'}subjectaccessreviews"
+    return bool(api.request("POST", path, body={"spec": spec})["status"]["allowed"])
+
+
+def _status_fields(kind: Kind) -> list[str]:
+    if kind.observed:
+        return []
+    fields = [id for id, handlers in kind.recorded.items() if any(map(may_return_result, handlers))]
+    return [*fields, *(["conditions"] if kind.ready else [])]
+
+
+def _schema(api: Api, resource: Resource) -> Json | None:
+    """None for a kind that no CRD defines."""
+    crd = api.get(_CRDS, None, resource.id) if "." in resource.group else None
+    if crd is None:
+        return None
+    version = next(version for version in crd["spec"]["versions"] if version["name"] == resource.version)
+    if crd["spec"].get("preserveUnknownFields"):
+        return {_PRESERVE: True}
+    return dict(version["schema"]["openAPIV3Schema"])
+
+
+def _keeps(schema: Json, field: str) -> bool:
+    """Whether `status.FIELD` is stored. An object that is declared with no fields is stored empty."""
+    for step in ("status", field):
+        inner = schema.get("properties", {}).get(step, schema.get("additionalProperties"))
+        if not isinstance(inner, dict):
+            return bool(inner or schema.get(_PRESERVE))
+        schema = inner
+    return schema.get("type") != "object" or any(map(schema.get, ("properties", "additionalProperties", _PRESERVE)))

@@ -1,0 +1,9 @@
+"""What one of `doctor`'s checks comes to."""
+
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "skipped", "warning", "error"]
+    text: str
+    cure: str = ""

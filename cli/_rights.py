@@ -1,0 +1,82 @@
+"""The least rights that the runtime needs for an operator's handlers. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from oarlock._handlers import Trigger
+from oarlock.cli._signs import may_patch, may_return_result
+from oarlock.cli._survey import Survey
+from oarlock.common.kube.namespaces import is_literal
+from oarlock.common.names import DOMAIN
+from oarlock.common.resources import Json
+from oarlock.web.admission.webhooks import CONFIGURATIONS
+from oarlock.workers.kinds import Kind
+
+CLUSTER = ""
+_VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
+
+
+class Right(NamedTuple):
+    namespace: str  # or CLUSTER
+    group: str
+    resource: str  # a plural, perhaps with a subresource
+    name: str  # empty for every object
+    verb: str
+
+
+def needed(survey: Survey) -> set[Right]:
+    patterns = survey.options.namespaces
+    globbed = not all(map(is_literal, patterns))
+    served = [CLUSTER] if globbed or not patterns else list(patterns)
+    rights = set(_for_webhooks(survey))
+    for kind in survey.kinds:
+        resource = kind.resource
+        for place in served if resource.namespaced else [CLUSTER]:
+            rights |= {Right(place, resource.group, resource.plural, "", verb) for verb in _verbs(kind)}
+            if _is_written(kind) and "status" in resource.subresources:
+                rights.add(Right(place, resource.group, f"{resource.plural}/status", "", "patch"))
+        if kind.recorded or kind.events:
+            for place in served if resource.namespaced else ["default"]:
+                rights |= {Right(place, "", "events", "", verb) for verb in ("create", "patch")}
+        if globbed and resource.namespaced:
+            rights |= {Right(CLUSTER, "", "namespaces", "", verb) for verb in ("list", "watch")}
+    return {right for right in rights if right.namespace == CLUSTER or right._replace(namespace=CLUSTER) not in rights}
+
+
+def rules(rights: Iterable[Right]) -> dict[str, list[Json]]:
+    """RBAC rules for each namespace, one for each resource."""
+    verbs: dict[tuple[str, str, str, str], list[str]] = defaultdict(list)
+    for right in rights:
+        verbs[right.namespace, right.group, right.resource, right.name].append(right.verb)
+    result: dict[str, list[Json]] = defaultdict(list)
+    for (namespace, group, resource, name), allowed in sorted(verbs.items()):
+        rule = {"apiGroups": [group], "resources": [resource], **({"resourceNames": [name]} if name else {})}
+        result[namespace].append(rule | {"verbs": sorted(allowed, key=_VERBS.index)})
+    return dict(result)
+
+
+def _is_written(kind: Kind) -> bool:
+    return not kind.observed and (bool(kind.recorded) or any(may_patch(h) or may_return_result(h) for h in kind.events))
+
+
+def _verbs(kind: Kind) -> Iterator[str]:
+    yield from ("get", "list", "watch")
+    if _is_written(kind):
+        yield "patch"
+    for link in (handler.param for handler in kind.links):
+        if link.mapper is None:  # it is in `owns=`, so `oarlock.apply` makes these
+            yield from ("create", "patch")
+            if link.reconciler.prune:
+                yield "delete"
+
+
+def _for_webhooks(survey: Survey) -> Iterator[Right]:
+    if not survey.registry.of(Trigger.VALIDATE, Trigger.MUTATE):
+        return
+    name = survey.webhook_config or f"{survey.options.name}.{DOMAIN}"
+    for trigger, resource in CONFIGURATIONS.items():
+        # Both are kept, since one that an earlier release of the code wrote must be emptied.
+        yield from (Right(CLUSTER, resource.group, resource.plural, name, verb) for verb in ("get", "update"))
+        if survey.registry.of(trigger):
+            yield Right(CLUSTER, resource.group, resource.plural, "", "create")  # RBAC cannot limit this by name

@@ -1,0 +1,123 @@
+"""What `rbac` and `doctor` learn from an operator's code, without starting it."""
+
+import contextlib
+import re
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import oarlock.kopf
+from oarlock._handlers import Handler, Trigger
+from oarlock._registry import Registry
+from oarlock.cli import _flags as flags
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.kube.discovery import Discovery
+from oarlock.common.kube.errors import ApiError
+from oarlock.common.names import Names
+from oarlock.common.options import Options
+from oarlock.common.resources import Resource
+from oarlock.common.selectors import Selector
+from oarlock.workers.kinds import WATCHING, Kind
+from oarlock.workers.links import link_handlers
+from oarlock.workers.loading import load
+
+_ACCOUNT = re.compile(r"([a-z0-9][-a-z0-9]*)/([a-z0-9][-a-z0-9.]*)")
+
+options = flags.together(
+    flags.code,
+    flags.name,
+    flags.scope,
+    flags.flag("--service-account", metavar="NAMESPACE/NAME", help="The account that the operator runs as."),
+    flags.flag("--webhook-config", metavar="NAME", help="The webhook configurations' name, if not NAME.oarlock.dev."),
+)
+
+
+@dataclass
+class Survey:
+    options: Options
+    registry: Registry
+    webhook_config: str | None
+    account: tuple[str, str] | None  # namespace, name
+    api: Api | None = None
+    no_api: str = ""  # why there is none
+    kinds: list[Kind] = field(default_factory=list)
+    assumed: list[Resource] = field(default_factory=list)  # not in the cluster, but named in full
+    missing: list[Selector] = field(default_factory=list)  # not in the cluster
+    unknown: list[Selector] = field(default_factory=list)  # of those, the ones that are not named in full
+
+
+def take(values: dict[str, Any], *, offline: bool = False) -> Survey:
+    """Import the code, and ask the cluster, if there is one, what its selectors match."""
+    files, modules = values["files"], values["modules"]
+    if not files and not modules:
+        raise UsageError("No handlers were given. Name a Python file, or a module with -m.")
+    settings = flags.to_options(values, default_name=flags.derive_name(files, modules))
+    account = _account(values["service_account"])
+    api, no_api = (None, "--offline was given.") if offline else _connect()
+    oarlock.kopf.install()
+    with contextlib.redirect_stdout(sys.stderr):  # what the code prints at import is no part of the output
+        registry = load(files, modules)
+    survey = Survey(settings, registry, values["webhook_config"], account, api, no_api)
+    try:
+        _resolve(survey)
+    except ApiError as error:
+        raise UsageError(f"The API server did not say which kinds it has ({error}). Try again.") from None
+    return survey
+
+
+def _account(text: str | None) -> tuple[str, str] | None:
+    if text is None:
+        return None
+    if not (match := _ACCOUNT.fullmatch(text)):
+        raise UsageError(f"--service-account is written NAMESPACE/NAME, not {text!r}.")
+    return match[1], match[2]
+
+
+def _connect() -> tuple[Api | None, str]:
+    try:
+        credentials = Credentials.load()
+        credentials.install()
+        api = Api(credentials)
+        api.request("GET", "/api", timeout=5)
+    except UsageError as error:
+        return None, str(error)
+    except ApiError as error:
+        return None, f"The API server cannot be used ({error})."
+    return api, ""
+
+
+def _resolve(survey: Survey) -> None:
+    discovery = Discovery(survey.api) if survey.api else None
+    handlers = [*survey.registry.handlers, *link_handlers(survey.registry.handlers)]
+    found: dict[Selector, list[Resource]] = {}
+    for selector in dict.fromkeys(handler.selector for handler in handlers if handler.selector):
+        found[selector] = discovery.resolve(selector) if discovery else []
+        if not found[selector]:
+            survey.missing.append(selector)
+            found[selector] = _assume(selector)
+            survey.assumed += found[selector]
+
+    by_resource: dict[Resource, list[Handler]] = defaultdict(list)
+    for handler in handlers:
+        if handler.selector and (handler.trigger in WATCHING or handler.trigger is Trigger.FAILURE):
+            if not found[handler.selector] and handler.selector not in survey.unknown:
+                survey.unknown.append(handler.selector)
+            for resource in found[handler.selector]:
+                if {"list", "watch"} <= resource.verbs:
+                    by_resource[resource].append(handler)
+                elif handler.selector.specific:
+                    raise UsageError(f"{resource.id} cannot be watched, so it can have no handlers. Remove them.")
+    kinds = (Kind(resource, own, Names.of(survey.options.name, resource)) for resource, own in by_resource.items())
+    survey.kinds = sorted((kind for kind in kinds if kind.of(*WATCHING)), key=lambda kind: kind.id)
+
+
+def _assume(selector: Selector) -> list[Resource]:
+    """The kind that a group and a plural stand for, taken to be namespaced and to have a status subresource."""
+    plural = selector.plural or selector.name
+    if selector.group is None or not isinstance(plural, str) or not plural.islower():
+        return []
+    verbs, status = frozenset({"list", "watch"}), frozenset({"status"})
+    return [Resource(selector.group, selector.version or "", plural, subresources=status, verbs=verbs)]

@@ -1,0 +1,54 @@
+"""`oarlock doctor`."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from oarlock.cli import _cluster_checks, _redis_checks, _survey
+from oarlock.cli import _flags as flags
+from oarlock.cli._findings import Finding
+from oarlock.cli._objects import printable
+from oarlock.cli._survey import Survey
+from oarlock.cli.main import version_option
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.errors import ApiError
+
+_COLOURS = {"ok": "green", "skipped": "blue", "warning": "yellow", "error": "red"}
+
+
+@click.command("doctor")
+@flags.together(_survey.options, flags.redis)
+@click.option("--strict", is_flag=True, help="Exit with 1 after a warning too.")
+@version_option
+def command(strict: bool, **values: Any) -> None:
+    """Check that the cluster and Redis are fit for the handlers in FILES: CRDs, rights, schemas and settings.
+
+    It imports the code, runs no handler and changes nothing. It exits with 1 if it finds an error.
+    """
+    if values["redis"] and not values["name"]:
+        raise UsageError("--name (or OARLOCK_NAME) is required with --redis: the name is in the keys.")
+    logging.getLogger("oarlock.common.queue.connection").setLevel(logging.ERROR)  # its warning is a finding here
+    counts: Counter[str] = Counter()
+    for level, text, cure in _examine(_survey.take(values)):
+        counts[level] += 1
+        click.echo(f"{click.style(level.ljust(7), fg=_COLOURS[level])}  {printable(text)}")
+        if cure:
+            click.echo(f"{'':7}  {printable(cure)}")
+    click.echo(f"\nErrors: {counts['error']}. Warnings: {counts['warning']}. Skipped: {counts['skipped']}.")
+    if counts["error"] or (strict and counts["warning"]):
+        raise SystemExit(1)
+
+
+def _examine(survey: Survey) -> Iterator[Finding]:
+    if survey.api is None:
+        yield Finding("error", survey.no_api, "CRDs, rights and schemas are checked once `kubectl version` works.")
+    else:
+        for check in (_cluster_checks.kinds, _cluster_checks.rights, _cluster_checks.schemas):
+            try:
+                yield from check(survey, survey.api)
+            except ApiError as error:
+                yield Finding("error", f"The {check.__name__} could not be checked: {error}", "Try again.")
+    yield from _redis_checks.settings(survey)

@@ -1,0 +1,100 @@
+"""`oarlock rbac`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import yaml
+
+from oarlock._handlers import Trigger
+from oarlock.cli import _rights, _survey
+from oarlock.cli._objects import printable
+from oarlock.cli._survey import Survey
+from oarlock.cli.main import version_option
+from oarlock.common.errors import UsageError
+from oarlock.common.kube.namespaces import is_literal
+from oarlock.common.resources import Json
+
+_RBAC = "rbac.authorization.k8s.io"
+
+
+@click.command("rbac")
+@_survey.options
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["manifests", "values"]),
+    default="manifests",
+    show_default=True,
+    help="Roles and their bindings, or values for the Helm chart.",
+)
+@click.option("--offline", is_flag=True, help="Ask no cluster. Each kind must be named by its group and plural.")
+@version_option
+def command(output: str, offline: bool, **values: Any) -> None:
+    """Print the least rights that the runtime needs for the handlers in FILES, as YAML.
+
+    It imports the code, and runs no handler. What it cannot know is said on stderr.
+    """
+    survey = _survey.take(values, offline=offline)
+    if survey.unknown:
+        where = "The cluster has no such kind." if survey.api else f"No cluster was asked: {survey.no_api}"
+        raise UsageError(
+            f"There is no telling what {', '.join(map(str, survey.unknown))} stands for. {where}\n"
+            'Give the group and the plural, as in ("apps", "v1", "deployments") or ("v1", "pods"),'
+            " or use a cluster that has the kind."
+        )
+    if survey.registry.of(Trigger.VALIDATE, Trigger.MUTATE) and not (values["name"] or survey.webhook_config):
+        raise UsageError("The rights for admission handlers depend on the operator's name. Give --name.")
+
+    rules = _rights.rules(_rights.needed(survey))
+    documents = [_values(survey, rules, values["name"])] if output == "values" else _manifests(survey, rules)
+    click.echo(yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120), nl=False)
+    for note in _notes(survey, output):
+        click.echo(f"Note: {printable(note)}", err=True)
+
+
+def _manifests(survey: Survey, rules: dict[str, list[Json]]) -> Iterator[Json]:
+    name = f"oarlock-{survey.options.name}"
+    for namespace, own in rules.items():
+        kind = "Role" if namespace else "ClusterRole"
+        metadata = {"name": name, **({"namespace": namespace} if namespace else {})}
+        yield {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata, "rules": own}
+        if survey.account:
+            yield {
+                "apiVersion": f"{_RBAC}/v1",
+                "kind": f"{kind}Binding",
+                "metadata": metadata,
+                "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
+                "subjects": [{"kind": "ServiceAccount", "namespace": survey.account[0], "name": survey.account[1]}],
+            }
+
+
+def _values(survey: Survey, rules: dict[str, list[Json]], name: str | None) -> Json:
+    by_namespace = {namespace: own for namespace, own in rules.items() if namespace}
+    return {
+        **({"name": name} if name else {}),
+        "namespaces": list(survey.options.namespaces),
+        "rbac": {"clusterRules": rules.get(_rights.CLUSTER, []), "namespaceRules": by_namespace},
+    }
+
+
+def _notes(survey: Survey, output: str) -> Iterator[str]:
+    yield (
+        "Add the rights for what the handlers do themselves: with their own client, with oarlock.get and oarlock.list,"
+        " and with oarlock.apply for kinds outside owns=."
+    )
+    if survey.assumed:
+        why = "The cluster lacks some kinds." if survey.api else f"No cluster was asked: {survey.no_api}"
+        names = ", ".join(sorted({resource.id for resource in survey.assumed}))
+        yield f"{why} These are taken to be plurals of namespaced kinds with a status subresource: {names}."
+    handlers = survey.registry.handlers
+    if needy := sorted({handler.id for handler in handlers if handler.needs}):
+        yield f"Add `get` on the kinds that needs= names in {', '.join(needy)}: they are known only at run time."
+    if sets := sorted({str(h.selector) for h in handlers if h.selector and not h.selector.specific}):
+        yield f"The rights for {', '.join(sets)} cover the kinds that the cluster has today."
+    if not all(map(is_literal, survey.options.namespaces)):
+        yield "RBAC has no globs, so the rights are for the whole cluster. Name each namespace to get Roles."
+    if output == "manifests" and not survey.account:
+        yield "To get the bindings too, give --service-account NAMESPACE/NAME."
+    if output == "values" and survey.account:
+        yield "--service-account has no effect with -o values: the chart binds its own."
