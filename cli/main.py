@@ -23,6 +23,8 @@ COMMANDS = {
     "pause": "Start no more passes, in the whole fleet.",
     "resume": "Let a paused fleet go on.",
     "web": "Serve the status page, the fleet's metrics and admission webhooks.",
+    "rbac": "Print the least rights that the handlers need.",
+    "doctor": "Check the cluster and Redis: CRDs, rights, schemas and settings.",
     "explain": "Show where each handler stands with one object.",
     "retry": "Have failed handlers tried again.",
     "release": "Take the operator's finalizer and annotations off objects.",
