@@ -107,7 +107,8 @@ def _record(found: Found, operator: str, notes: Notes) -> tuple[Record | None, s
     except codec.Unreadable as problem:
         cure = "Upgrade Oarlock" if problem.future else "`oarlock retry` replaces it"
         return None, None, f"The record cannot be read, as {problem}. {cure}."
-    return record, record and ("redis" if record is notes.record else "annotation"), None
+    source = "redis" if record is notes.record else "annotation"
+    return record, source if record else None, None
 
 
 def _triggers(found: Found, queue: Queue, code: Handlers | None) -> dict[str, list[str]]:
