@@ -1,0 +1,44 @@
+"""The operator that both runtimes run. It tells the harness what it does by appending lines to a file."""
+
+import fcntl
+import importlib
+import os
+import time
+
+runtime = importlib.import_module(os.environ["BENCH_RUNTIME"])
+
+WIDGETS = ("bench.oarlock.dev", "v1", "widgets")
+COMPUTE = float(os.environ["BENCH_COMPUTE"])
+BLOCK = float(os.environ["BENCH_BLOCK"])
+JOURNAL = os.open(os.environ["BENCH_JOURNAL"], os.O_WRONLY | os.O_APPEND)
+
+
+def note(what: str, name: object) -> None:
+    os.write(JOURNAL, f"{what} {name} {time.monotonic()}\n".encode())
+
+
+@runtime.on.startup()
+def start(settings, **_):
+    if runtime.__name__ == "kopf":
+        settings.posting.enabled = False
+        settings.scanning.disabled = True
+        settings.execution.max_workers = int(os.environ["BENCH_THREADS"])
+    note("loaded", os.getpid())
+    with open(os.environ["BENCH_GATE"]) as gate:
+        fcntl.flock(gate, fcntl.LOCK_SH)  # until the harness starts its clock
+
+
+@runtime.on.create(*WIDGETS)
+def create(name, **_):
+    note("create", name)
+    if COMPUTE:
+        until = time.thread_time() + COMPUTE
+        while time.thread_time() < until:
+            sum(range(2000))
+    if BLOCK:
+        time.sleep(BLOCK)
+
+
+@runtime.on.update(*WIDGETS)
+def update(name, **_):
+    note("update", name)

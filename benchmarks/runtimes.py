@@ -1,0 +1,135 @@
+"""Runs handlers.py under Oarlock or kopf, and accounts for every process of it."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import psutil
+from stage import BenchError, Stage, wait_for
+
+from oarlock.sandbox.processes import ProcessGroup
+
+RECORDS = {"oarlock": "bench.oarlock.dev/progress", "kopf": "kopf.zalando.org/last-handled-configuration"}
+"""The annotation by which each runtime remembers that it has handled an object."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    runtime: str
+    processes: int = 2
+    threads: int = 32  # kopf has one process, with as many threads as all of these
+    compute: float = 0.0  # seconds of CPU in the create handler
+    block: float = 0.0  # seconds of sleep in it
+    queue: str | None = None
+
+    def command(self, namespace: str) -> list[str]:
+        handlers = str(Path(__file__).resolve().with_name("handlers.py"))
+        command = [sys.executable, "-m", self.runtime, "run", handlers, f"--namespace={namespace}"]
+        if self.runtime == "kopf":
+            return [*command, "--standalone", "--quiet"]
+        command += ["--name=bench", f"--processes={self.processes}", f"--threads={self.threads}"]
+        return [*command, f"--queue={self.queue}"] if self.queue else command
+
+
+class Operator:
+    """A context manager. With `held`, it is entered with the code loaded and waiting in its startup handler."""
+
+    def __init__(self, stage: Stage, setup: Setup, namespace: str, *, held: bool = True) -> None:
+        self.stage, self.setup, self.namespace = stage, setup, namespace
+        self.journal: dict[str, dict[str, float]] = defaultdict(dict)  # what -> name -> when it last began
+        self._held = held
+        self._unread = b""
+
+    def __enter__(self) -> Self:
+        setup = self.setup
+        with ExitStack() as stack:
+            group = ProcessGroup()
+            stack.callback(group.close)
+            self._log = group.directory / "log"
+            self._journal = stack.enter_context((group.directory / "journal").open("w+b", buffering=0))
+            self._gate = stack.enter_context((group.directory / "gate").open("w"))
+            if self._held:
+                fcntl.flock(self._gate, fcntl.LOCK_EX)
+            unwanted = ("OARLOCK_", "KOPF_", "KUBERNETES_", "PYTHONDONTWRITEBYTECODE")
+            env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)} | {
+                "KUBECONFIG": str(self.stage.cluster.kubeconfig),
+                "BENCH_RUNTIME": setup.runtime,
+                "BENCH_THREADS": str(setup.processes * setup.threads),
+                "BENCH_COMPUTE": str(setup.compute),
+                "BENCH_BLOCK": str(setup.block),
+                "BENCH_JOURNAL": str(self._journal.name),
+                "BENCH_GATE": str(self._gate.name),
+            }
+            self.started = time.monotonic()
+            self._process = group.spawn(setup.command(self.namespace), self._log, env=env)
+            stack.callback(self._stop)
+            if self._held:
+                self.wait_for("loaded", setup.processes if setup.runtime == "oarlock" else 1)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def let_go(self) -> None:
+        fcntl.flock(self._gate, fcntl.LOCK_UN)
+
+    def wait_for(self, what: str, count: int) -> None:
+        """Until the handler `what` has begun for this many objects."""
+        wait_for(lambda: len(self.read()[what]) >= count, f"{self.setup.runtime} to note {what} {count} times")
+
+    def wait_until_idle(self) -> None:
+        def idle() -> bool:
+            before = self.cpu().total()
+            time.sleep(1)
+            return self.cpu().total() - before < 0.05
+
+        wait_for(idle, f"{self.setup.runtime} to be idle", every=0)
+
+    def read(self) -> dict[str, dict[str, float]]:
+        if self._process.poll() is not None:
+            raise BenchError(f"{self.setup.runtime} has exited. Its log ends:\n{self._log.read_text()[-3000:]}")
+        *lines, self._unread = (self._unread + self._journal.read()).split(b"\n")
+        for line in lines:
+            what, name, when = line.decode().split()
+            self.journal[what][name] = float(when)
+        return self.journal
+
+    def cpu(self) -> Counter[str]:
+        """Seconds so far for each role, with those of children that have ended."""
+        return self._by_role(lambda process: sum(process.cpu_times()[:4]))
+
+    def memory(self) -> Counter[str]:
+        """Megabytes for each role. PSS divides a shared page among those who share it; only Linux has it."""
+        return self._by_role(lambda process: getattr(info := process.memory_full_info(), "pss", info.uss) / 1e6)
+
+    def _by_role(self, measure: Callable[[psutil.Process], float]) -> Counter[str]:
+        root = psutil.Process(self._process.pid)
+        totals: Counter[str] = Counter()
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                totals[self._role(process)] += measure(process)
+        return totals
+
+    def _role(self, process: psutil.Process) -> str:
+        if str(process.pid) in self.journal["loaded"]:
+            return "workers"
+        if process.name().startswith(("redis", "valkey")):
+            return "redis"
+        if process.pid == self._process.pid or process.name() in ("sh", "dash", "bash"):
+            return "supervisor"
+        return "watcher"  # and RQ's workers, where there are any
+
+    def _stop(self) -> None:
+        self.let_go()
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):  # then it is killed with its group
+            self._process.wait(10)

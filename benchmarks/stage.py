@@ -1,0 +1,144 @@
+"""A fresh API server with one custom kind, and cheap ways to see what is done to it."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+import urllib3
+
+from oarlock.sandbox.cluster import Cluster
+
+GROUP = "bench.oarlock.dev"
+CLIENT_THREADS = 16
+_CRD = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": f"widgets.{GROUP}"},
+    "spec": {
+        "group": GROUP,
+        "scope": "Namespaced",
+        "names": {"plural": "widgets", "kind": "Widget"},
+        "versions": [
+            {
+                "name": "v1",
+                "served": True,
+                "storage": True,
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+            }
+        ],
+    },
+}
+_REQUESTS = re.compile(rf'^apiserver_request_total{{.*group="{re.escape(GROUP)}".*verb="(\w+)".*}} (\S+)$', re.M)
+
+
+class BenchError(Exception):
+    """A measurement went wrong, so there is no figure."""
+
+
+def wait_for(condition: Callable[[], object], what: str, *, seconds: float = 900, every: float = 0.05) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchError(f"Waited {seconds:g} s for {what}.")
+        time.sleep(every)
+
+
+def widget(name: str) -> dict[str, Any]:
+    """About 1 KB as the API server returns it."""
+    spec = {"size": 0, "image": f"registry.example/{name}:1.0", "notes": f"{name} is a widget. ".ljust(400, "x")}
+    metadata = {"name": name, "labels": {"app": "bench", "tier": "backend"}}
+    return {"apiVersion": f"{GROUP}/v1", "kind": "Widget", "metadata": metadata, "spec": spec}
+
+
+class Stage:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._pool = urllib3.HTTPSConnectionPool(
+            "127.0.0.1",
+            cluster.port,
+            maxsize=CLIENT_THREADS,
+            timeout=120,
+            retries=urllib3.Retry(10, allowed_methods=None),  # obeys the Retry-After of a new kind
+            ca_certs=str(cluster.authority.certificate),
+            cert_file=str(cluster.admin.certificate),
+            key_file=str(cluster.admin.key),
+        )
+        self._filled: dict[str, int] = {}
+        self.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _CRD)
+        wait_for(lambda: self._pool.request("GET", self.path("default")).status == 200, "the CRD")
+
+    def call(self, method: str, path: str, body: object = None) -> bytes:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        data = None if body is None else orjson.dumps(body)
+        reply = self._pool.request(method, path, body=data, headers={"Content-Type": kind})
+        if reply.status >= 300:
+            raise BenchError(f"{method} {path} answered {reply.status}: {reply.data.decode()}")
+        return reply.data
+
+    def path(self, namespace: str, name: str = "") -> str:
+        return f"/apis/{GROUP}/v1/namespaces/{namespace}/widgets/{name}".rstrip("/")
+
+    def fill(self, namespace: str, count: int) -> list[str]:
+        """Bring a namespace up to this many widgets. Returns the names of the new ones."""
+        if namespace not in self._filled:
+            self.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+        names = [f"widget-{number:06}" for number in range(self._filled.get(namespace, 0), count)]
+        self.in_parallel(lambda name: self.create(namespace, name), names)
+        self._filled[namespace] = count
+        return names
+
+    def create(self, namespace: str, name: str) -> None:
+        self.call("POST", self.path(namespace), widget(name))
+
+    def edit(self, namespace: str, name: str, size: int) -> None:
+        self.call("PATCH", self.path(namespace, name), {"spec": {"size": size}})
+
+    def in_parallel(self, call: Callable[[str], object], names: Iterable[str]) -> None:
+        with ThreadPoolExecutor(CLIENT_THREADS) as threads:
+            list(threads.map(call, names))
+
+    def widgets(self, namespace: str) -> Iterator[dict[str, Any]]:
+        """Costly, so not for use while a clock runs."""
+        token = ""
+        while True:
+            page = orjson.loads(self.call("GET", f"{self.path(namespace)}?limit=2000&continue={token}"))
+            yield from page["items"]
+            if not (token := page["metadata"].get("continue")):
+                return
+
+    def revision(self) -> int:
+        """etcd's count of writes. Events have no watch cache, so an empty list of them is one cheap, fresh read."""
+        reply = self.call("GET", "/api/v1/namespaces/kube-public/events?limit=1")
+        return int(orjson.loads(reply)["metadata"]["resourceVersion"])
+
+    def last_write(self, at_least: int, quiet: float = 0.3) -> float:
+        """Wait until the revision has got this far and stands still. Returns when it last moved."""
+        revision, moved = self.revision(), time.monotonic()
+
+        def still() -> bool:
+            nonlocal revision, moved
+            if (now := self.revision()) != revision:
+                revision, moved = now, time.monotonic()
+            return revision >= at_least and time.monotonic() - moved > quiet
+
+        wait_for(still, "the last write")
+        return moved
+
+    def requests(self) -> Counter[str]:
+        """The API server's own count of finished calls for widgets, by verb."""
+        counts: Counter[str] = Counter()
+        for verb, count in _REQUESTS.findall(self.call("GET", "/metrics").decode()):
+            counts[verb] += int(float(count))
+        return counts
+
+
+@contextmanager
+def fresh_stage() -> Iterator[Stage]:
+    with Cluster() as cluster:
+        yield Stage(cluster)

@@ -1,0 +1,18 @@
+# A base image for operators. From the top of the repository:
+#   docker build -f deploy/Dockerfile -t oarlock:0.1.0 .
+ARG PYTHON=3.13
+
+FROM python:${PYTHON}-slim AS build
+RUN python -m venv /opt/oarlock
+COPY . /src
+# cryptography signs the webhooks' certificate.
+RUN /opt/oarlock/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src cryptography
+
+FROM python:${PYTHON}-slim
+RUN useradd --uid 65532 --user-group --no-create-home --home-dir /tmp oarlock
+COPY --from=build /opt/oarlock /opt/oarlock
+ENV PATH=/opt/oarlock/bin:$PATH PYTHONUNBUFFERED=1
+WORKDIR /app
+USER 65532:65532
+ENTRYPOINT ["oarlock"]
+CMD ["--help"]

@@ -1,0 +1,27 @@
+{{- if .Values.web.enabled }}
+{{- $admission := .Values.web.admission.enabled }}
+{{- $args := list "web" "--bind=:8080" }}
+{{- if $admission }}
+  {{- $service := printf "--webhook-service=%s/%s-web" .Release.Namespace (include "oarlock.prefix" .) }}
+  {{- $args = concat $args (list "--webhook-bind=:9443" $service) }}
+{{- end }}
+{{- if .Values.web.admission.certSecret }}
+  {{- $args = concat $args (list "--webhook-cert=/webhook-tls/tls.crt" "--webhook-key=/webhook-tls/tls.key"
+      "--webhook-ca=/webhook-tls/ca.crt") }}
+{{- end }}
+{{- include "oarlock.deployment" (dict "root" . "component" "web" "values" .Values.web "args" $args
+    "code" $admission "token" $admission "scoped" $admission "admission" $admission) }}
+---
+apiVersion: v1
+kind: Service
+{{ include "oarlock.metadata" (list . "web") }}
+spec:
+  selector:
+    {{- include "oarlock.selector" . | nindent 4 }}
+    app.kubernetes.io/component: web
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+    {{- if $admission }}
+    - {name: webhook, port: 443, targetPort: webhook}
+    {{- end }}
+{{- end }}
