@@ -174,8 +174,12 @@ def _name(name: str | None) -> str:
 def _namespaces(given: tuple[str, ...], everywhere: bool) -> tuple[str, ...]:
     if given and everywhere:
         raise UsageError("--all-namespaces contradicts --namespace. Give one of them.")
-    patterns = [pattern.strip() for value in given for pattern in value.split(",")]
-    for pattern in patterns:
-        if not (_NAMESPACE_GLOB if re.search(r"[*?\[]", pattern) else _LABEL).fullmatch(pattern):
-            raise UsageError(f"{pattern!r} is neither a namespace's name nor a glob such as 'team-*'.")
-    return tuple(sorted(set(patterns)))
+    patterns = set()
+    for value in given:
+        terms = [term.strip() for term in value.split(",")]
+        for term in terms:
+            if not (_NAMESPACE_GLOB if re.search(r"[*?\[]", term) else _LABEL).fullmatch(term.removeprefix("!")):
+                raise UsageError(f"{term!r} is neither a namespace's name nor a glob such as 'team-*' or '!kube-*'.")
+        # An exclusion has its meaning only beside the terms that it narrows.
+        patterns.update([",".join(terms)] if any(term.startswith("!") for term in terms) else terms)
+    return tuple(sorted(patterns))
