@@ -1,0 +1,1 @@
+"""Tests of deploy/, `oarlock rbac` and `oarlock doctor`."""

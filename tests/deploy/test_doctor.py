@@ -1,0 +1,95 @@
+import os
+
+from oarlock.cli._cluster_checks import _keeps
+from oarlock.sandbox.redis import RedisServer
+from support import unique
+from support.rights import grant
+
+OPEN = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+
+def having(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def test_each_fault_is_named_with_its_cure(kube, cluster, crd, fleet, namespace):
+    widgets = crd(schema=having(status=having(declared={"type": "string"})))
+    source = fleet.write(
+        """
+        import oarlock
+
+        @oarlock.on.create(*$widgets)
+        def declared(**_):
+            return "kept"
+
+        @oarlock.on.create(*$widgets)
+        def lost(**_):
+            return "pruned"
+
+        @oarlock.on.reconcile(*$widgets, ready=True)
+        def silent(**_):
+            def inner():
+                return 1
+            return oarlock.Requeue(after=inner())
+
+        @oarlock.on.create("configmaps")
+        def builtin(**_):
+            return 1
+
+        @oarlock.on.event("absent.example.dev", "v1", "things")
+        def waits(**_):
+            pass
+        """,
+        widgets=widgets,
+    )
+    grant(kube, {"kind": "ServiceAccount", "name": "me", "namespace": namespace}, widgets, ["get", "list"])
+    user = ["--user", "op", "on", ">hunter2", "~other:*", "+@all"]
+    with RedisServer(args=["--maxmemory-policy", "allkeys-lru", *user]) as server:
+        args = ("doctor", source, "-n", namespace, "--redis")
+        url = f"redis://op:hunter2@127.0.0.1:{server.port}"
+        result = fleet.cli(*args, url, "--service-account", f"{namespace}/me", check=False)
+        nobody = fleet.cli(*args, server.url, check=False, kubeconfig=cluster.kubeconfig_for(user=unique("user")))
+    assert (result.returncode, result.stderr) == (1, "")
+    lines = result.stdout.splitlines()
+    for level, finding, cure in [
+        ("error", "no kind things.v1.absent.example.dev", "Install its CRD"),
+        ("error", f"may not watch, patch widgets ({widgets.group}) in {namespace}", "oarlock rbac"),
+        ("error", "may not patch widgets/status", "oarlock rbac"),
+        ("warning", "may not create, patch events", "oarlock rbac"),
+        ("error", "prunes status.lost, status.conditions.", "x-kubernetes-preserve-unknown-fields"),
+        ("warning", "drops the results of builtin", "annotation"),
+        ("error", "allkeys-lru", "noeviction"),
+        ("error", "may not use HGET, HSET", f"~oarlock:{fleet.name}:*"),
+    ]:
+        (at,) = (at for at, line in enumerate(lines) if finding in line)
+        assert lines[at].startswith(level) and cure in lines[at + 1]
+    assert "hunter2" not in result.stdout
+    for finding in ("The current user may not get, list, watch, patch widgets", "cannot be read", "no password"):
+        assert finding in nobody.stdout
+
+
+def test_the_exit_status(fleet, redis_server):
+    source = fleet.write("import oarlock\noarlock.on.event('pods')(lambda **_: None)")
+    args = ("doctor", source, "--redis", redis_server.url)
+    assert "Errors: 0. Warnings: 1." in fleet.cli(*args).stdout
+    assert fleet.cli(*args, "--strict", check=False).returncode == 1
+    redis_server.stop()
+    result = fleet.cli(*args, kubeconfig=os.devnull, check=False)
+    assert result.returncode == 1 and "does not answer" in result.stdout and "Errors: 2." in result.stdout
+
+
+def test_pruning_is_foretold_as_the_server_does_it(crd):
+    schemas = [
+        OPEN,
+        having(spec=OPEN),
+        having(status=OPEN),
+        OPEN | having(status={"type": "object"}),
+        having(status=having(make={"type": "object"})),
+        having(status=having(make=having(a={"type": "integer"}))),
+        having(status={"type": "object", "additionalProperties": OPEN}),
+    ]
+    kept = []
+    for schema in schemas:
+        body = crd(schema=schema, status=False).create("a", status={"make": {"a": 1}})
+        kept.append(body.get("status") == {"make": {"a": 1}})
+    assert [_keeps(schema, "make") for schema in schemas] == kept
