@@ -53,6 +53,16 @@ def unreadable(subject: Subject) -> Release:
     return Release(subject.claim, subject.version, state=State.FAILED, reason=reason, forget=unlisted)
 
 
+def unserved(subject: Subject) -> Release:
+    """It is not this operator's. If it was, then to daemons and `on.event` it has gone."""
+    if not subject.runtime.venue:
+        for outcome in subject.runtime.daemons.sync(subject, ()):
+            recording.record(subject, outcome)
+        if subject.notes.sighted:
+            sightings.show_deletion(subject)
+    return Release(subject.claim, subject.version, forget="unlisted" in subject.claim.marks)
+
+
 def gone(subject: Subject) -> Release:
     """Its last body comes with the watcher's word of the deletion, so the event waits until then."""
     subject.notes.pending = None
@@ -61,7 +71,7 @@ def gone(subject: Subject) -> Release:
         return Release(subject.claim, subject.version, after=0.0, gone=True)  # the rest is a worker's to do
     subject.runtime.daemons.see_out(subject)
     final = "unlisted" in subject.claim.marks
-    if final:
+    if final and (subject.notes.sighted or subject.served):
         sightings.show_deletion(subject)
     return Release(subject.claim, subject.version, gone=True, forget=final)
 

@@ -68,7 +68,7 @@ class Indexer:
         arguments = object_arguments(runtime, kind.resource, body, None, copy.copy(runtime.memos.shared), logger)
         self._note(key, handler.id, None)
         try:
-            for handler in stack:
+            for handler in stack if runtime.dialect.serves(kind.resource, body) else ():
                 if matches_state(handler, body, arguments.copy):
                     result = self._call(kind, handler, body, arguments | try_arguments(handler, entry, now))
                     if result is not None:

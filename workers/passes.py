@@ -62,6 +62,8 @@ class Pass:
         if self._needs_live_body():
             subject.refresh()
         record_pending(subject)
+        if not subject.served:
+            return endings.unserved(subject)
 
         before, busy = subject.body, brakes.is_busy(subject)
         subject.hold = brakes.hold(subject)

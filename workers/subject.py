@@ -71,6 +71,11 @@ class Subject:
         return "deletionTimestamp" in self.metadata
 
     @property
+    def served(self) -> bool:
+        """One that has been ours is seen through its deletion in any case, or our finalizer would strand it."""
+        return self.runtime.dialect.serves(self.kind.resource, self.body) or (self.deleting and bool(self.stored))
+
+    @property
     def finalizers(self) -> set[str]:
         """Ours, and those that stand for it."""
         return {self.kind.names.finalizer, *self.runtime.dialect.former_finalizers}
