@@ -17,6 +17,10 @@ def note(what: str, name: object) -> None:
     os.write(JOURNAL, f"{what} {name} {time.monotonic()}\n".encode())
 
 
+if runtime.__name__ == "kopf":
+    runtime.on.login()(runtime.login_with_kubeconfig)  # its lightest: it need not load the `kubernetes` client
+
+
 @runtime.on.startup()
 def start(settings, **_):
     if runtime.__name__ == "kopf":

@@ -196,6 +196,8 @@ class Attempt:
     def note_finished(self) -> None:
         """Tell the notes what this call has settled, whatever its outcome."""
         notes, handler, task = self.subject.notes, self.handler, self.task
+        if notes.interrupted and notes.interrupted[1] == handler.id:
+            notes.interrupted = None  # its outcome may equal what is stored, and then no write moves the serial
         if handler.id in notes.poked:
             notes.poked.remove(handler.id)
         if task.cause is Cause.TIMER:

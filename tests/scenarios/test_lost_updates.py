@@ -164,7 +164,7 @@ def test_an_interrupted_handler_runs_again_though_its_field_is_put_back(crd, fle
     widgets.patch("w", spec={"a": 2})
 
     fleet.wait_for_calls("change")
-    assert [call.values["new"] for call in fleet.calls("change", finished=None)] == [2, 1]
+    consistently(lambda: [call.values["new"] for call in fleet.calls("change", finished=None)] == [2, 1], 1)
 
 
 def test_a_handlers_patch_wakes_the_others_but_not_itself(crd, fleet):

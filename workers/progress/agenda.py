@@ -71,7 +71,8 @@ class Agenda:
     ticks: Mapping[str, float | None] = field(default_factory=dict)  # the schedule, for the notes
 
     def due(self, now: float) -> list[Task]:
-        return [task for task in self.tasks if task.at <= now]
+        """In the order of their declaration, but ticks last: the others should see what the last tick wrote."""
+        return sorted((task for task in self.tasks if task.at <= now), key=lambda task: task.routine)
 
     @property
     def reason(self) -> str | None:

@@ -1,0 +1,164 @@
+"""Handlers of changes: the same calls, arguments and objects on kopf and on Oarlock, or a difference that is meant."""
+
+import pytest
+
+from support import eventually
+
+FILES = ["changes.py", "failures.py"]
+PLURALS = ["causes", "sights", "filters", "writes", "trials"]
+
+
+def without(calls, *keys):
+    return [{key: value for key, value in call.items() if key not in keys} for call in calls]
+
+
+def test_each_cause_has_the_same_arguments(pair):
+    def scenario(side):
+        causes = side.kinds["causes"]
+        side.step(causes, "a", 1, {"shape": {"sides": 3}}, labels={"app": "a"}, annotations={"note": "a"})
+        side.step(causes, "a", 2, {"shape": {"sides": 4, "filled": True}}, labels={"app": None})
+        side.step(causes, "a", 3, {"shape": None})
+        causes.delete("a")
+        causes.wait_until_gone("a")
+        return {id: side.seen(id, "a") for id in ("created", "updated", "reshaped", "stacked", "deleted")}
+
+    calls = pair.same(scenario)
+    assert [len(each) for each in calls.values()] == [1, 2, 3, 3, 1]
+    assert [call["param"] for call in calls["stacked"]] == ["create", "update", "update"]
+
+
+def test_events(pair):
+    def scenario(side):
+        sights = side.kinds["sights"]
+        sights.create("first")  # which may be found in the list
+        side.seen("sighted", "first", 1)
+        sights.create("a", spec={"size": 1})
+        side.seen("sighted", "a", 1)
+        sights.patch("a", spec={"size": 2})
+        side.seen("sighted", "a", 2)
+        sights.delete("a")
+        return side.seen("sighted", "a", 3)
+
+    assert [call["type"] for call in pair.same(scenario)] == ["ADDED", "MODIFIED", "DELETED"]
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("growing", [{}, {"spec": {"size": 2}}, {"spec": {"size": 3}}, {}, {"spec": {"size": None}}]),
+        (
+            "labelled",
+            [
+                {"spec": {"size": 2}, "labels": {"tier": "gold"}, "annotations": {"note": "a"}},
+                {"labels": {"tier": "iron"}},
+                {"labels": {"tier": None}, "annotations": {"note": None}, "spec": {"size": 1}},
+                {"labels": {"tier": "gold"}},
+            ],
+        ),
+    ],
+)
+def test_filters_and_selectors(pair, name, steps):
+    def scenario(side):
+        for number, fields in enumerate(steps, 1):
+            side.step(side.kinds["filters"], name, number, **fields)
+        ran = {}
+        for call in side.fleet.calls(name=name):
+            ran.setdefault(call.handler, []).append(call["arguments"])
+        return ran
+
+    ran = pair.same(scenario)
+    assert ran["named-dotted"] == [1]
+    assert len(ran) > 15
+
+
+def test_results_patches_and_adoption(pair):
+    def scenario(side):
+        writes = side.kinds["writes"]
+        side.step(writes, "a", 1, {"unwanted": True}, labels={"app": "parent"})
+        eventually(lambda: writes.status("a")["phase"] != "Made")
+        side.step(writes, "a", 2)
+        body = writes.get("a")
+        body["status"]["mapping"].pop("earlier").index("step1")
+        return body, side.seen("adopting", "a")
+
+    body, (children,) = pair.same(scenario)
+    assert body["spec"] == {"step": 2, "list": ["appended"]}
+    assert body["status"]["phase"] == "Advanced, from create"
+    assert children[0]["metadata"]["ownerReferences"][0]["name"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("case", "tries", "state"),
+    [
+        ("temporary", [0, 1, 2], "Ready"),
+        ("arbitrary", [0, 1, 2], "Ready"),
+        ("permanent", [0], "Failed"),
+        ("retries", [0, 1, 2], "Failed"),
+        ("timeout", [0], "Failed"),
+        ("ignored", [0], "Ready"),
+        ("strict", [0], "Failed"),
+        ("family", [0, 1], "Ready"),
+        ("executed", ["after them"], "Ready"),
+        ("orphaned", [], "Failed"),
+    ],
+)
+def test_errors_and_sub_handlers(pair, case, tries, state):
+    def scenario(side):
+        trials = side.kinds["trials"]
+        trials.create(case, labels={"case": case})
+        side.settled(trials, case)
+        side.step(side.kinds["filters"], f"after-{case}", 1)  # kopf writes the status just after its annotation
+        return side.seen("tried", case), side.seen("decorated", case), trials.status(case)
+
+    assert pair.same(scenario)[0] == tries
+    assert pair.sides[1].kinds["trials"].state(case) == state
+
+
+def test_a_deletion_goes_on_after_a_permanent_failure(pair):
+    def scenario(side):
+        trials = side.kinds["trials"]
+        trials.create("undeletable", labels={"case": "undeletable"})
+        eventually(lambda: trials.finalizers("undeletable"))
+        trials.delete("undeletable")
+        trials.wait_until_gone("undeletable")
+        return side.seen("tried", "undeletable")
+
+    assert pair.same(scenario) == [0, 1]
+
+
+def test_differs_an_edit_during_a_retry_reaches_the_handlers_that_had_finished(pair):
+    def scenario(side):
+        trials = side.kinds["trials"]
+        trials.create("overtaken", spec={"size": 1}, labels={"case": "overtaken"})
+        side.settled(trials, "overtaken")
+        trials.patch("overtaken", spec={"size": 2})
+        side.seen("slow", "overtaken", 2)
+        for size in (3, 4):
+            trials.patch("overtaken", spec={"size": size})
+            eventually(lambda size=size: size in side.seen("slow", "overtaken"))
+        eventually(lambda: 4 in side.seen("quick", "overtaken"))
+        return side.seen("quick", "overtaken")
+
+    assert pair.each(scenario) == ([1, 2, 4], [1, 2, 3, 4])
+
+
+def test_resuming_after_a_restart(pair):
+    def scenario(side):
+        causes = side.kinds["causes"]
+        for name in ("idle", "edited"):
+            side.step(causes, name, 1)
+            side.settled(causes, name)
+        side.process.terminate()
+        causes.patch("edited", spec={"step": 2})
+        causes.create("young", spec={"step": 1})
+        side.start()
+        eventually(lambda: [causes.status(name)["done"] for name in ("edited", "young")] == [2, 1])
+        side.seen("stacked", "idle", 2)
+        return {
+            f"{id} {name}": side.seen(id, name)
+            for id in ("created", "updated", "resumed", "stacked")
+            for name in ("idle", "edited", "young")
+        }
+
+    calls = pair.same(scenario)
+    assert [call["reason"] for call in calls["resumed idle"]] == ["resume"]
