@@ -5,11 +5,11 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 from typing import Any
 
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import ApiError, NotFound
+from oarlock.common.kube.namespaces import is_literal, matches
 from oarlock.common.resources import Json, Resource
 
 logger = logging.getLogger(__name__)
@@ -47,13 +47,13 @@ def _peerings(api: Api, name: str, namespaces: Sequence[str]) -> Iterator[Json]:
     for group in _GROUPS:
         resource = Resource(group, "v1", "kopfpeerings" if namespaces else "clusterkopfpeerings")
         for namespace in namespaces or [None]:  # type: ignore[list-item]
-            if namespace and set(namespace) & set("*?["):
+            if namespace and not is_literal(namespace):
                 try:
                     found = api.request("GET", resource.path())["items"]
                 except NotFound:
                     continue
                 for body in found:
-                    if body["metadata"]["name"] == name and fnmatchcase(body["metadata"]["namespace"], namespace):
+                    if body["metadata"]["name"] == name and matches([namespace], body["metadata"]["namespace"]):
                         yield body
             elif body := api.get(resource, namespace, name):
                 yield body

@@ -9,7 +9,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.login import Login
 from oarlock.common.plan import Affinity
-from oarlock.common.resources import Json
+from oarlock.common.resources import Json, Resource
 from oarlock.workers.progress.record import Record
 
 if TYPE_CHECKING:
@@ -50,6 +50,10 @@ class Dialect:
 
     def wait_for_predecessor(self, api: Api, stop: threading.Event, namespaces: Sequence[str] = ()) -> None:
         """Block while something else runs this operator. Called after startup, before any object is claimed."""
+
+    def serves(self, resource: Resource, body: Json) -> bool:
+        """Whether an object is this operator's at all. One that is not gets no handler, and is not written to."""
+        return True
 
     def inherit(self, kind: "Kind", body: Json, fetch: Callable[[], Json | None]) -> Record | None:
         """The record for an object that has none of ours. `fetch` gets it whole, with its `managedFields`."""
