@@ -1,26 +1,36 @@
 """kopf's defaults and its state on objects, as the engine takes them."""
 
+import enum
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from oarlock._handlers import Trigger
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.login import Login
 from oarlock.common.plan import Affinity
-from oarlock.common.resources import Json
+from oarlock.common.resources import Json, Resource
 from oarlock.kopf import _posting
 from oarlock.kopf._importer import imported
 from oarlock.kopf._login import best_login
 from oarlock.kopf._notices import no_effect
 from oarlock.kopf._peering import wait_for_kopf
+from oarlock.kopf._selectors import Selection
 from oarlock.kopf._settings import FINALIZER, OperatorSettings, translate
 from oarlock.kopf._takeover import Takeover
 from oarlock.kopf.flags import Flags
 from oarlock.workers.dialect import Dialect
 from oarlock.workers.kinds import Kind
 from oarlock.workers.progress.record import Record
+
+
+class Activity(enum.StrEnum):
+    STARTUP = "startup"
+    CLEANUP = "cleanup"
+    AUTHENTICATION = "authentication"
+    PROBE = "probe"
 
 
 def dialect(flags: Flags | None = None) -> Dialect:
@@ -66,6 +76,10 @@ class KopfDialect(Successor):
     affinity = Affinity.parse("single")
     activity_logger = "kopf.activities"
     login_configures_client = False
+    _selection = Selection({}, {})
+
+    def activity(self, trigger: Trigger) -> Activity:
+        return Activity.AUTHENTICATION if trigger is Trigger.LOGIN else Activity(trigger.value)
 
     def new_settings(self) -> OperatorSettings:
         settings = OperatorSettings()
@@ -79,7 +93,11 @@ class KopfDialect(Successor):
             raise UsageError(f"settings= must be a kopf.OperatorSettings, not a {type(settings).__name__}.")
         self._follow(settings)
         _posting.obey(settings.posting)
+        self._selection = Selection(settings.watching.label_selectors, settings.watching.field_selectors)
         return translate(settings)
+
+    def serves(self, resource: Resource, body: Json) -> bool:
+        return self._selection.includes(resource, body)
 
     def read_logins(self, results: Sequence[Any]) -> Login:
         return super().read_logins([best_login(results)])

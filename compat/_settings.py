@@ -160,6 +160,7 @@ PEERING = "processes share the work through --redis, and --affinity single keeps
 _EFFECTIVE = {
     *("posting.enabled", "posting.loggers", "posting.level", "execution.default_backoff"),
     *("peering.name", "peering.standalone", "peering.clusterwide", "admission.server", "admission.managed"),
+    *("watching.label_selectors", "watching.field_selectors"),
     *("persistence.finalizer", "persistence.progress_storage", "persistence.diffbase_storage"),
 }
 
@@ -182,12 +183,11 @@ _INSTEAD = {
 
 def translate(settings: OperatorSettings) -> Settings:
     """The engine's settings. Whatever was changed and means nothing to the engine is reported."""
-    for name in ("label_selectors", "field_selectors", "shard_selectors"):
-        if getattr(settings.watching, name):
-            raise UsageError(
-                f"settings.watching.{name} is not supported, and without it the handlers would get objects that it"
-                " leaves out. Remove it, and filter with labels= or when= on the handlers."
-            )
+    if settings.watching.shard_selectors:
+        raise UsageError(
+            "settings.watching.shard_selectors is not supported, and without it each replica would handle every object."
+            " Remove it, and give the replicas one --redis and --affinity object: they then share the objects out."
+        )
     for group, name in _changed(settings):
         if (path := f"{group}.{name}") not in _EFFECTIVE:
             known = hasattr(getattr(OperatorSettings(), group), name)

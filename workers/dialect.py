@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
+from oarlock._handlers import Trigger
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
@@ -31,6 +32,10 @@ class Dialect:
 
     login_configures_client = True
     """Whether what a login handler returns also becomes the `kubernetes` package's default."""
+
+    def activity(self, trigger: Trigger) -> str:
+        """Those handlers' `activity` argument, which also ends the name of their logger."""
+        return trigger
 
     def new_settings(self) -> Any:
         """The startup handlers' `settings`."""

@@ -95,8 +95,8 @@ def test_settings_are_translated_and_the_idle_ones_reported_once(caplog):
         "Leaving fields out of the diff-base storage",
     ]
 
-    settings.watching.label_selectors["pods"] = "app=web"
-    with pytest.raises(UsageError, match="label_selectors"):
+    settings.watching.shard_selectors["pods"] = "shardRange(object.metadata.uid, '0x0', '0x8')"
+    with pytest.raises(UsageError, match="shard_selectors"):
         translate(settings)
 
 
