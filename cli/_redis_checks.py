@@ -18,8 +18,8 @@ _NEARLY_FULL = 0.8
 
 
 def acl(name: str, *, jobs: bool) -> str:
-    """The rules for an operator's Redis user."""
-    return f"~oarlock:{name}:* {_COMMANDS}" + (" ~rq:* &rq:* +@pubsub" if jobs else "")
+    """The rules for an operator's Redis user. The status and the metrics look for job queues even if it has none."""
+    return f"~oarlock:{name}:* %R~rq:queues {_COMMANDS}" + (" ~rq:* &rq:* +@pubsub" if jobs else "")
 
 
 def settings(survey: Survey) -> Iterator[Finding]:
@@ -69,6 +69,7 @@ def _access(survey: Survey, client: redis.Redis) -> Iterator[Finding]:
         *(("HGET", key, "a"), ("HSET", key, "a", "b"), ("GET", key), ("SET", key, "a"), ("SADD", key, "a")),
         *(("ZADD", key, "0", "a"), ("BLPOP", key, "1"), ("XADD", key, "*", "a", "b"), ("PEXPIRE", key, "1")),
         *(("DEL", key), ("TIME",), ("MULTI",), ("SCRIPT", "LOAD", ""), ("EVALSHA", "a", "0")),
+        ("SMEMBERS", "rq:queues"),
         *((("RPUSH", "rq:queue:a", "a"), ("SUBSCRIBE", "rq:pubsub:a")) if jobs else ()),
     ]
     try:

@@ -49,7 +49,7 @@ def command(output: str, offline: bool, **values: Any) -> None:
     rules = _rights.rules(_rights.needed(survey))
     documents = [_values(survey, rules, values["name"])] if output == "values" else _manifests(survey, rules)
     click.echo(yaml.safe_dump_all(documents, sort_keys=False, default_flow_style=None, width=120), nl=False)
-    for note in _notes(survey, output):
+    for note in _notes(survey, output, values["name"]):
         click.echo(f"Note: {printable(note)}", err=True)
 
 
@@ -78,7 +78,7 @@ def _values(survey: Survey, rules: dict[str, list[Json]], name: str | None) -> J
     }
 
 
-def _notes(survey: Survey, output: str) -> Iterator[str]:
+def _notes(survey: Survey, output: str, name: str | None) -> Iterator[str]:
     yield (
         "Add the rights for what the handlers do themselves: with their own client, with oarlock.get and oarlock.list,"
         " and with oarlock.apply for kinds outside owns=."
@@ -94,6 +94,8 @@ def _notes(survey: Survey, output: str) -> Iterator[str]:
         yield f"The rights for {', '.join(sets)} cover the kinds that the cluster has today."
     if not all(map(is_literal, survey.options.namespaces)):
         yield "RBAC has no globs, so the rights are for the whole cluster. Name each namespace to get Roles."
+    if output == "manifests" and not name:
+        yield "The roles are named after the code. Give --name, or another operator's may replace them."
     if output == "manifests" and not survey.account:
         yield "To get the bindings too, give --service-account NAMESPACE/NAME."
     if output == "values" and survey.account:

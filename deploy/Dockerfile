@@ -1,6 +1,6 @@
 # A base image for operators. From the top of the repository:
 #   docker build -f deploy/Dockerfile -t oarlock:0.1.0 .
-ARG PYTHON=3.13
+ARG PYTHON=3.11
 
 FROM python:${PYTHON}-slim AS build
 RUN python -m venv /opt/oarlock
