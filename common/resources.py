@@ -1,6 +1,7 @@
 """A kind of object, as the API server describes it."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
@@ -54,4 +55,9 @@ class Resource:
         if namespace and self.namespaced:
             parts += ["namespaces", namespace]
         parts += [part for part in (self.plural, name, subresource) if part]
-        return "".join(f"/{quote(part, safe='')}" for part in parts)
+        return "".join(map(_segment, parts))
+
+
+@lru_cache(256)
+def _segment(part: str) -> str:
+    return f"/{quote(part, safe='')}"

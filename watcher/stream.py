@@ -25,6 +25,9 @@ logger = logging.getLogger(__name__)
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 5.0
 _SHORTEST_WATCH = 1.0  # a server or proxy that ends each watch at once is not asked more often than this
+_GATHER = 0.02  # the pause between the small batches of a busy stream
+_BUSY_RATE = 100  # events a second
+_FULL_BATCH = 32
 _CHECK_SECONDS = 30.0
 _REMIND_SECONDS = 60.0
 
@@ -59,6 +62,7 @@ class Stream:
         self._thread = threading.Thread(target=self._run, name=f"watch {spec}", daemon=True)
         self._alive_at = time.time()
         self._checked_at = 0.0
+        self._busy_until = 0.0  # runs ahead of the clock while events come faster than `_BUSY_RATE`
         self._failures = 0  # since a watch last brought something or ran its time
         self._error = ""
         self._logged_at = 0.0
@@ -144,11 +148,19 @@ class Stream:
                     self.cursor = events[-1].object["metadata"]["resourceVersion"]
                     self._failures = 0
                 self._recover()
+                self._gather(len(events))
         if time.monotonic() - started < _SHORTEST_WATCH:
             self._pause()
         else:
             self._failures = 0
         return State.CHECK if time.monotonic() - self._checked_at > _CHECK_SECONDS else State.WATCH
+
+    def _gather(self, count: int) -> None:
+        """Let a busy stream's events pile up for a moment, as a call to Redis costs far more than an event in it."""
+        now = time.monotonic()
+        self._busy_until = min(max(self._busy_until, now) + count / _BUSY_RATE, now + 0.2)
+        if self._busy_until > now + 0.1 and count < _FULL_BATCH:
+            self._cancel.wait(_GATHER)
 
     def _check(self) -> State:
         _, version = next(self._api.pages(self.spec.resource, self.spec.namespace, size=1, cancel=self._cancel))

@@ -22,6 +22,7 @@ from oarlock.workers.progress.outcome import Outcome, after_failure, describe, i
 from oarlock.workers.progress.record import BLANK, Cause, Entry
 from oarlock.workers.results import log_failure, store_result
 from oarlock.workers.secrecy import scrub
+from oarlock.workers.stopped import AsyncStopped, SyncStopped, is_async
 from oarlock.workers.subject import Subject
 
 
@@ -89,6 +90,8 @@ class Attempt:
         """Call a handler or a sub-handler, then those that it has registered, and put its result in the patch."""
         subject = self.subject
         arguments = {**arguments, **try_arguments(handler, entry, time.time())}
+        if self.task.cause is Cause.TIMER:
+            arguments["stopped"] = (AsyncStopped if is_async(handler.fn) else SyncStopped)(subject.runtime.exiting)
         call = Call(handler, arguments, subject.runtime.services, subject.kind.resource, self._inputs.body)
         call.applied = self._applied
         call.run_subhandlers = partial(self._run_subhandlers, arguments)
@@ -202,6 +205,8 @@ class Attempt:
             notes.poked.remove(handler.id)
         if task.cause is Cause.TIMER:
             notes.ticks[handler.id] = _next_tick(handler, task.at if task.routine else self.started)
+            if notes.edited and handler.id not in notes.edited[2:]:
+                notes.edited.append(handler.id)
         elif task.cause is Cause.RECONCILE or handler.id in self.subject.kind.resumers:
             notes.resumed[handler.id] = self.subject.generation
         if task.cause is Cause.RECONCILE:

@@ -21,7 +21,7 @@ from oarlock.workers.arguments import copied, try_arguments
 from oarlock.workers.progress.outcome import Outcome, after_failure, is_ignored
 from oarlock.workers.progress.record import BLANK, Cause
 from oarlock.workers.results import log_failure, safe_message, store_result
-from oarlock.workers.stopped import AsyncStopped, Signal, SyncStopped
+from oarlock.workers.stopped import AsyncStopped, Signal, SyncStopped, is_async
 
 if TYPE_CHECKING:
     from oarlock.workers.subject import Subject
@@ -52,7 +52,7 @@ class Daemon:
         self._body = subject.body
         self._arguments = subject.arguments(subject.inputs, None)
         self._signal = Signal(self._runtime.loop.loop)
-        self._async = _is_async(handler.fn)
+        self._async = is_async(handler.fn)
         self._task: asyncio.Task[None] | None = None
         self._call: Call | None = None
         self._lock = threading.Lock()  # keeps a recovery from overtaking a failure
@@ -254,7 +254,3 @@ class Daemon:
 
     def _count(self, outcome: str) -> None:
         self._runtime.metrics.handler_calls.labels(self._resource.id, self.handler.id, outcome).inc()
-
-
-def _is_async(fn: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (fn, inspect.unwrap(fn), type(fn).__call__)))

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _POLL = 1.0  # the longest silence: it bounds how late a lost bell or a changed roster is noticed
 _HANDOVER_POLL = 0.05
+_GATHER = 0.03  # the longest that a release waits for others
 _RETRY = 0.25
 _COMPLAIN_EVERY = 30.0
 
@@ -31,6 +32,9 @@ class Work(Protocol):
 
     def vacate(self, shard: str) -> bool:
         """Start to stop whatever runs for a shard between passes, and say whether that is done."""
+
+    def outside_handlers(self) -> int:
+        """How many passes are in the runtime's own code, which mostly means waiting for the API server."""
 
 
 class Dispatcher:
@@ -110,8 +114,17 @@ class Dispatcher:
                     time.sleep(0 if isinstance(error, EpochChanged) else _RETRY)
                 else:
                     self._poke.wait(pause)
+                    self._gather()
         except BaseException as error:
             self.fail(error)
+
+    def _gather(self) -> None:
+        """While it is the API server that holds the passes up, idle threads cost nothing and batches save CPU."""
+        work, until = self._work, time.monotonic() + _GATHER
+        while work and 0 < len(self._outbox) < self._threads // 4 and work.outside_handlers() > self._threads // 2:
+            self._poke.clear()
+            if not self._poke.wait(until - time.monotonic()):
+                return
 
     def _exchange(self) -> float:
         """Returns how long to wait before the next, unless poked."""

@@ -25,6 +25,11 @@ WATCHING = frozenset({*CAUSES, Trigger.EVENT, Trigger.INDEX})
 """The triggers whose kinds are watched."""
 
 
+def _is_curious(handler: Handler) -> bool:
+    criteria = (handler.when, handler.value, handler.old, handler.new, *(handler.labels or {}).values())
+    return bool(any(map(callable, criteria)) or handler.annotations or (handler.field or ())[:1] == ("metadata",))
+
+
 class Kind:
     """One kind, and its handlers sorted by what the engine does with them."""
 
@@ -39,6 +44,7 @@ class Kind:
         self.idle_timers = [handler for handler in self.of(Trigger.TIMER) if handler.idle is not None]
         self.resumers = {handler.id for handler in self.of(Trigger.RESUME)}
         self.followers = {handler.id for handler in self.of(*FOLLOWERS, Trigger.RECONCILE)}  # they have a baseline
+        self.curious = any(map(_is_curious, handlers))  # a filter may see what is no input, such as our annotations
         self.ready = any(handler.ready for handler in handlers)  # its objects get a Ready condition
 
         self.recorded: dict[str, list[Handler]] = {}  # by id: those that leave a mark on the record

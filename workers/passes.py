@@ -110,7 +110,10 @@ class Pass:
         subject, daemons, in_job = self.subject, self.runtime.daemons, bool(self.runtime.venue)
         agenda = subject.assess()
         starts_daemons = not in_job and daemons.would_start(subject, agenda.daemons)
-        if (subject.notes.unsure or subject.notes.stale) and (starts_daemons or agenda.due(time.time())):
+        due = agenda.due(time.time())
+        # A process that resumes may be ahead of its watcher, and Redis still as it was before both stopped.
+        resumes = subject.claim.notes and not subject.fetched and any(task.cause is Cause.RESUME for task in due)
+        if resumes or ((subject.notes.unsure or subject.notes.stale) and (starts_daemons or due)):
             subject.refresh()
             agenda = subject.assess()
         if agenda.finalizer and not subject.finalized:

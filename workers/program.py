@@ -104,14 +104,14 @@ class Program:
 
     def run_until_done(self, handler: Handler, stop: threading.Event) -> Any:
         """Call such a handler as often as its options allow, and return its result."""
-        entry = BLANK
+        entry, activity = BLANK, self.dialect.activity(handler.trigger)
         while True:
             arguments = {
                 **self.indices.views,
                 **try_arguments(handler, entry, time.time()),
-                "logger": logging.getLogger(f"{self.dialect.activity_logger}.{handler.trigger}"),
+                "logger": logging.getLogger(f"{self.dialect.activity_logger}.{activity}"),
                 "memo": self.memos.shared,
-                "activity": handler.trigger,
+                "activity": activity,
                 "settings": self.handlers_settings,
             }
             token = CURRENT.set(Call(handler, arguments, self.services))

@@ -58,5 +58,8 @@ class Router:
             self._runtime.memos.drop_shard(shard)
         return stopped
 
+    def outside_handlers(self) -> int:
+        return sum(running.attempt is None for running in self._watchdog.passes)
+
     def close(self) -> None:
         self._watchdog.close()

@@ -11,6 +11,7 @@ from oarlock.workers.daemons import Daemons
 from oarlock.workers.kinds import Catalog
 from oarlock.workers.lease import Lease
 from oarlock.workers.program import Program
+from oarlock.workers.stopped import Signal
 from oarlock.workers.tickets import Tickets
 
 _MOST_WARNINGS = 10_000
@@ -37,6 +38,7 @@ class Runtime:
         self.services = program.services
 
         self.discovery = Discovery(self.api)
+        self.exiting = Signal(self.loop.loop)  # what timers get as `stopped`
         self.daemons = Daemons(self)
         self.tickets = Tickets(self)
         handlers = [*program.registry.handlers, *self.services.bind(self)]

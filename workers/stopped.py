@@ -1,8 +1,9 @@
-"""A daemon's `stopped` argument."""
+"""The `stopped` argument of daemons and timers."""
 
 import asyncio
+import inspect
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any, Self
 
@@ -57,6 +58,10 @@ class SyncStopped(Stopped):
 class AsyncStopped(Stopped):
     def wait(self, timeout: float | None = None) -> "_Waiting":
         return _Waiting(self, timeout)
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (fn, inspect.unwrap(fn), type(fn).__call__)))
 
 
 class _Waiting(Stopped):

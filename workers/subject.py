@@ -49,6 +49,7 @@ class Subject:
         self.fetched = False  # the body came from the API server, not from Redis
         self.body: Json = orjson.loads(claim.body)
         self._read: tuple[str, Record] | None = None  # the last annotation that was written or decoded
+        self._idle: tuple[Record | None, Inputs, Agenda] | None = None  # see `note_idle`
 
         self._read_marks()
         self._take(self.body)
@@ -133,6 +134,8 @@ class Subject:
     def assess(self, record: Record | None = None, inputs: Inputs | None = None) -> Agenda:
         """What is due: as things stand, or given a record and inputs that are about to be written."""
         record, inputs, now = record or self.record, inputs or self.inputs, time.time()
+        if self._idle and self._idle[0] is record and self._idle[1] is inputs:
+            return self._idle[2]
         self._note_edit(inputs, now)
         agenda = assess(
             Situation(
@@ -153,7 +156,14 @@ class Subject:
         if not (record and record.created):
             # An object that is being created here needs no resuming.
             self.notes.resumed.update(dict.fromkeys(self.kind.resumers, self.generation))
+        if record is self.record and inputs is self.inputs:
+            self.note_idle(agenda)
         return agenda
+
+    def note_idle(self, agenda: Agenda) -> None:
+        """If nothing is due and the record says so, that holds until the body or the record is replaced."""
+        if not (agenda.tasks or agenda.daemons or self.kind.curious) and agenda.record == self.record:
+            self._idle = self.record, self.inputs, agenda
 
     def _read_marks(self) -> None:
         if "released" in self.claim.marks:
@@ -231,6 +241,3 @@ class Subject:
         notes = self.notes
         if self.kind.idle_timers and (not notes.edited or notes.edited[0] != inputs.snapshot().digest):
             notes.edited = [inputs.snapshot().digest, now]
-            for timer in self.kind.idle_timers:
-                if notes.ticks.get(timer.id, now) is None:
-                    notes.ticks[timer.id] = now

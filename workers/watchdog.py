@@ -48,6 +48,10 @@ class Watchdog:
         finally:
             del self._passes[running]
 
+    @property
+    def passes(self) -> list[Pass]:
+        return list(self._passes)
+
     def close(self) -> None:
         self._closed.set()
         self._writers.shutdown(wait=False, cancel_futures=True)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 
 import redis
 
+from oarlock._stopping import DaemonStoppingReason
 from oarlock.common.plan import SINGLE_SHARD
 from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims
@@ -142,6 +143,7 @@ class Worker:
         """Let the running passes finish, then hand everything back."""
         if not self._lease.started:
             return
+        runtime.exiting.set(DaemonStoppingReason.OPERATOR_EXITING)
         runtime.daemons.stop_all()
         self._membership.draining = True
         self._dispatcher.poke()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from oarlock._conditions import with_condition
 from oarlock.common.errors import OarlockError
-from oarlock.common.jsonable import dig, merge_diff
+from oarlock.common.jsonable import dig, merge, merge_diff
 from oarlock.common.kube.errors import ApiError, Conflict, NotFound, Unreachable
 from oarlock.common.queue.store import LeaseLost
 from oarlock.common.resources import Json
@@ -106,6 +106,8 @@ class _Write:
         if outcome.joins and outcome.shown and outcome.patch and subject.record:
             # The server may have defaulted or pruned what the handler patched. The next write corrects the baseline.
             subject.record = outcome.fold(subject.record, subject.inputs)
+        elif not patch and "finalizers" not in own and _is_echo(reply, body, own):
+            subject.note_idle(agenda)
         return subject.assess()
 
     def _wanted_by_handler(self) -> tuple[Json, Outcome]:
@@ -254,6 +256,11 @@ class _Write:
         if agenda.record and agenda.record != subject.stored:
             subject.wrote(replace(agenda.record, serial=agenda.record.serial + 1))
         return agenda
+
+
+def _is_echo(reply: Json, body: Json, metadata: Json) -> bool:
+    """Whether the API server has applied these changes to the metadata, and nothing else."""
+    return reply == merge(body, {"metadata": {**metadata, "resourceVersion": reply["metadata"]["resourceVersion"]}})
 
 
 def _pruned(sent: Json, stored: Json, path: str = "") -> Iterator[str]:

@@ -83,7 +83,6 @@ class Api:
         self._session = self._new_session(credentials.current())
         self._held_until = 0.0  # after a 429, no thread sends before this
         self._slow_writes: set[str] = set()  # the paths whose last write timed out
-        self._series: dict[tuple[str, int], tuple[Any, Any]] = {}  # looking labels up costs more than counting
 
     def close(self) -> None:
         """Close the idle connections, and the others as they finish."""
@@ -328,13 +327,9 @@ class Api:
         if self._metrics is None:
             return
         method = "WATCH" if call.streaming else call.method
-        series = self._series.get((method, status))
-        if series is None:
-            timer = None if call.streaming else self._metrics.api_seconds.labels(method)
-            series = self._series[method, status] = self._metrics.api_calls.labels(method, str(status)), timer
-        series[0].inc()
-        if series[1]:
-            series[1].observe(seconds)
+        self._metrics.api_calls.labels(method, str(status)).inc()
+        if not call.streaming:
+            self._metrics.api_seconds.labels(method).observe(seconds)
 
 
 def _refusal(call: _Call, connection: Connection, code: int, data: bytes) -> ApiError:

@@ -34,7 +34,7 @@ class Wait(NamedTuple):
     brief: bool = False  # it is not worth a write of its own
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which makes it several times as costly to build
 class Situation:
     handlers: Mapping[str, Sequence[Handler]]  # by id: all that leave a mark on the record, in order
     inputs: Inputs

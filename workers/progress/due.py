@@ -11,7 +11,7 @@ from oarlock.workers.progress import baselines
 from oarlock.workers.progress.agenda import Agenda, Change, Situation, Task
 from oarlock.workers.progress.baselines import FOLLOWERS
 from oarlock.workers.progress.matching import matches_change, matches_state, matches_when
-from oarlock.workers.progress.record import BLANK, Cause, Entry, Record, State
+from oarlock.workers.progress.record import Cause, Entry, Record, State
 
 CAUSES = {
     Trigger.DELETE: Cause.DELETE,
@@ -142,11 +142,11 @@ class _Assessment:
         self.ticks[handler.id] = at
         if entry.owed == Cause.TIMER:
             return task
-        if at is None:
-            return None
         if handler.idle is not None and self.notes.edited:
-            at = max(at, self.notes.edited[1] + handler.idle)
-        return replace(task, at=at, routine=True)
+            _, edited_at, *ticked = self.notes.edited
+            if at is not None or handler.id not in ticked:
+                at = max(at or 0, edited_at + handler.idle)
+        return None if at is None else replace(task, at=at, routine=True)
 
     def _consider(self, judge: Callable[[Handler, Entry], Task | None], *triggers: Trigger) -> None:
         for handler in self.handlers:
@@ -254,14 +254,14 @@ class _Assessment:
             before = entry = self.record.entry(id)
             wait = self.situation.waits.get(id)
             if id not in self.tasks:
-                entry = entry if id in running or entry is BLANK else entry.calm()
+                entry = entry if id in running else entry.calm()
             elif wait and wait.failing:
                 entry = replace(entry, error=wait.reason, waiting=None, blocker=None)
             elif wait and (entry.waiting or not wait.brief):
                 entry = replace(entry, waiting=wait.reason, blocker=wait.blocker)
             elif id in self.situation.waits and entry.waiting:
                 entry = replace(entry, waiting=None, blocker=None)
-            if entry != before:
+            if entry is not before and entry != before:
                 self.record = self.record.with_entry(id, entry)
 
     def _state(self) -> State | None:

@@ -51,6 +51,9 @@ class Entry:
 
     def calm(self) -> "Entry":
         """Without its failures and waits. What it owes, it still owes."""
+        troubles = self.tries, self.started, self.error, self.next, self.failed, self.waiting, self.blocker, self.subs
+        if not any(troubles):
+            return self
         finished = {id: sub for id, sub in self.subs.items() if sub.done}
         return Entry(self.baseline, self.done, self.owed, tried=self.tried, subs=finished, children=self.children)
 
@@ -73,11 +76,12 @@ class Record:
     def entry(self, handler: str) -> Entry:
         return self.entries.get(handler, BLANK)
 
-    def with_entry(self, handler: str, entry: Entry, *remember: Snapshot) -> Self:
+    def with_entry(self, handler: str, entry: Entry, *remember: Snapshot) -> "Record":
         entries = {**self.entries, handler: entry}
         if entry == BLANK:
             del entries[handler]
-        return replace(self, entries=entries, values={**self.values, **dict(remember)})
+        values = {**self.values, **dict(remember)}
+        return Record(self.uid, self.created, self.state, self.settled, entries, values, self.serial)
 
     def retried(self) -> Self:
         """With every handler that failed due at once, from its first try."""
