@@ -3,10 +3,11 @@
 import signal
 import sys
 
+import pytest
 import urllib3
 import yaml
 
-from support import eventually, free_port
+from support import KubeError, eventually, free_port
 
 
 def script(fleet, *arguments, module="oarlock.kopf", **env):
@@ -61,6 +62,43 @@ def test_kopf_operator_shares_the_callers_loop_and_memo(crd, fleet):
     fleet.open("stop")
     assert process.wait() == 0
     assert [call.pid for call in fleet.calls("cleanup")] == [process.pid]
+
+
+def test_admission_is_served_in_the_callers_process(kube, crd, fleet):
+    widgets, managed = crd(), f"{fleet.name}.example.dev"
+    fleet.write(
+        """
+        import asyncio, kopf
+        from calllog import record
+
+        @kopf.on.startup()
+        def configure(settings, **_):
+            settings.admission.server, settings.admission.managed = kopf.WebhookServer(addr="127.0.0.1"), $managed
+
+        @kopf.on.validate(*$widgets)
+        async def check(spec, memo, **_):
+            record("check", same=asyncio.get_running_loop() is memo.loop)
+            if spec["size"] < 0:
+                raise kopf.AdmissionError("negative size", code=422)
+
+        async def main():
+            await kopf.operator(namespaces=[$namespace], memo=kopf.Memo(loop=asyncio.get_running_loop()))
+
+        asyncio.run(main())
+        """,
+        widgets=widgets,
+        managed=managed,
+        namespace=fleet.namespace,
+    )
+    widgets.create("a", spec={"size": 0})
+    process = script(fleet)
+    eventually(lambda: widgets.patch("a", spec={"size": 1}) and fleet.calls("check"))
+    with pytest.raises(KubeError, match="negative size"):
+        widgets.patch("a", spec={"size": -1})
+    assert {(call.pid, call["same"]) for call in fleet.calls("check")} == {(process.pid, True)}
+    assert process.terminate() == 0
+    configuration = kube.kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration").find(managed)
+    assert not (configuration or {}).get("webhooks")
 
 
 EMBEDDED = """

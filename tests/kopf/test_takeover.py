@@ -87,7 +87,8 @@ def test_there_and_back_with_an_edit_in_each_gap(crd, fleet, setup, finalizer):
 
     widgets.patch("edited", spec={"size": 3})
     handlers = fleet.files if setup else []
-    fleet.cli("release", widgets.id, "-n", fleet.namespace, "--to-kopf", "--yes", *handlers)
+    which = "--all" if finalizer else widgets.id
+    fleet.cli("release", which, "-n", fleet.namespace, "--to-kopf", "--yes", *handlers)
     assert widgets.finalizers("young") == [finalizer or KOPF_FINALIZER]
     assert not [key for key in widgets.annotations("young") if "oarlock" in key]
     real_kopf(fleet)
@@ -208,21 +209,9 @@ def test_a_secret_is_taken_over_without_its_data(kube, fleet, namespace):
         assert not any(data in record for data in ("a2VwdA", "b2xkb2xk", "bmV3bmV3"))
 
 
-def test_a_live_kopf_is_waited_for(kube, crd, fleet, namespace):
-    version = {"name": "v1", "served": True, "storage": True}
-    version["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    names = {"plural": "kopfpeerings", "kind": "KopfPeering"}
-    kube.create(
-        {
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
-            "metadata": {"name": "kopfpeerings.kopf.dev"},
-            "spec": {"group": "kopf.dev", "scope": "Namespaced", "names": names, "versions": [version]},
-        }
-    )
-    widgets, peering = crd(), unique("peering")
-    peerings = eventually(lambda: kube.kind("kopf.dev/v1", "KopfPeering", namespace))
-    eventually(lambda: peerings.create(peering))
+def test_a_live_kopf_is_waited_for(crd, fleet, namespace, peerings):
+    widgets, peering, peerings = crd(), unique("peering"), peerings["Namespaced"].within(namespace)
+    peerings.create(peering)
     fleet.write(OPERATOR, kind=widgets, setup="")
     kopf = real_kopf(fleet, "--peering", peering)
     eventually(lambda: peerings.get(peering)["status"])
