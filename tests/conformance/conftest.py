@@ -50,6 +50,7 @@ class Side:
         """Create or edit an object, and wait for the operator's last handler."""
         (kind.create if step == 1 else kind.patch)(name, spec={"step": step, **(spec or {})}, **fields)
         eventually(lambda: kind.status(name)["done"] == step)
+        self.settled(kind, name)
 
     def settled(self, kind, name):
         """The object, once its creation has ended, for better or worse."""
@@ -72,7 +73,19 @@ def _neutral(mapping):
         if key not in _VOLATILE and "kopf.zalando.org/" not in key and ".oarlock.dev/" not in key
     }
     # kopf also keeps its progress at status.kopf.
-    return {key: value for key, value in kept.items() if key != "kopf" and (value or key not in ("annotations", "status"))}
+    return {
+        key: value for key, value in kept.items() if key != "kopf" and (value or key not in ("annotations", "status"))
+    }
+
+
+def _differences(one, other, path=""):
+    if isinstance(one, dict) and isinstance(other, dict):
+        for key in one | other:
+            yield from _differences(one.get(key, "nothing"), other.get(key, "nothing"), f"{path}/{key}")
+    elif isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+        yield from _differences(dict(enumerate(one)), dict(enumerate(other)), path)
+    elif one != other:
+        yield f"{path}: {one!r} on kopf, {other!r} on Oarlock"
 
 
 class Pair:
@@ -86,7 +99,7 @@ class Pair:
 
     def same(self, scenario):
         on_kopf, on_oarlock = self.each(scenario)
-        assert on_oarlock == on_kopf
+        assert on_oarlock == on_kopf, "\n".join(_differences(on_kopf, on_oarlock))
         return on_oarlock
 
 

@@ -17,7 +17,11 @@ def own(call):
 def test_startup_login_and_probes(pair):
     def scenario(side):
         answer = eventually(lambda: health(side))
-        return answer, side.seen("logins")[0], {id: own(side.seen(id)[0]) for id in ("startup", "login", "probe")}
+        return (
+            answer,
+            side.seen("logins", count=1)[0],
+            {id: own(side.seen(id, count=1)[0]) for id in ("startup", "login", "probe")},
+        )
 
     def health(side):
         try:
@@ -46,6 +50,20 @@ def test_timers(pair):
     assert (kopf_finalizes, oarlock_finalizes) == (True, False)
 
 
+def test_differs_timers_wait_for_the_other_handlers(pair):
+    def scenario(side):
+        clocks = side.kinds["clocks"]
+        clocks.create("busy", spec={"size": 1}, labels={"case": "busy"})
+        side.settled(clocks, "busy")
+        side.seen("beside", "busy", 1)
+        clocks.patch("busy", spec={"size": 2})
+        eventually(lambda: clocks.status("busy")["busy"])
+        clocks.delete("busy")
+        return any(side.seen("beside", "busy"))
+
+    assert pair.each(scenario) == (True, False)
+
+
 @pytest.mark.parametrize(("case", "end"), [("plain", "deleted"), ("plain", "mismatched"), ("deaf", "deleted")])
 def test_daemons_and_their_stopping(pair, case, end):
     name = f"{case}-{end}"
@@ -64,7 +82,7 @@ def test_daemons_and_their_stopping(pair, case, end):
             ghosts.wait_until_gone(name)
         else:
             ghosts.patch(name, labels={"case": None})
-        reasons = set(side.seen("stopped", name, 1)[0]) - {"DAEMON_SIGNALLED"}  # a quick daemon ends before that
+        reasons = set(side.seen("stopped", name, 1)[0]) - {"DAEMON_SIGNALLED"}  # kopf adds it a moment later
         return [own(call) for call in side.seen(case, name)], side.seen("size", name), sorted(reasons)
 
     assert {"deleted": "RESOURCE_DELETED", "mismatched": "FILTERS_MISMATCH"}[end] in pair.same(scenario)[2]
@@ -92,12 +110,20 @@ def test_indices(pair):
             change()
             view = side.seen("reading", name, earlier + 1)[-1]
             shelves = [shelf for shelf in view["shelves"] if shelf[0][0] != "other"]
-            views.append([shelves, [title for title in view["titles"] if title in "ab"]])
+            views.append([shelves, [title for title in view["titles"] if title in ("a", "b")]])
         return views, own(side.seen("by_shelf", "a")[0])
 
     views, _ = pair.same(scenario)
     assert views[1] == [[[["top", "key"], ["a", "b"]]], ["a"]]
     assert views[3] == [[[["low", "key"], ["a"]]], []]
+
+
+def test_differs_an_index_has_a_memo_of_its_own(pair):
+    def scenario(side):
+        side.kinds["books"].create("memo", spec={"shelf": "other"})
+        return side.seen("reading", "memo", 1)[0]["memo"]
+
+    assert pair.each(scenario) == ({"shared": "from startup", "indexed": True}, {"shared": "from startup"})
 
 
 def test_events_are_posted_from_their_level(pair):
@@ -147,15 +173,21 @@ def refusal(action):
     return None
 
 
+def guarded_gates(side):
+    """The kind, once the API server calls both kinds of webhook for it."""
+    gates = side.kinds["gates"]
+
+    def dry(spec):
+        body = {"apiVersion": gates.api_version, "kind": "Gate", "metadata": {"name": "dry"}, "spec": spec}
+        return side.kube.request("POST", gates.path(), body, dryRun="All")
+
+    eventually(lambda: refusal(lambda: dry({"size": -1})) == (422, "negative size") and not refusal(lambda: dry({})))
+    return gates
+
+
 def test_admission_through_managed_configurations(pair):
     def scenario(side):
-        gates = side.kinds["gates"]
-
-        def dry(spec):
-            body = {"apiVersion": gates.api_version, "kind": "Gate", "metadata": {"name": "dry"}, "spec": spec}
-            return side.kube.request("POST", gates.path(), body, dryRun="All")
-
-        eventually(lambda: refusal(lambda: dry({"size": -1})) == (422, "negative size") and dry({})["spec"]["size"])
+        gates = guarded_gates(side)
         created = gates.create("a", spec={"unwanted": True})
         refused = [refusal(lambda size=size: gates.patch("a", spec={"size": size})) for size in (2, -1, 13)]
         gates.create("kept", spec={"size": 1}, labels={"kept": "yes"})
@@ -168,15 +200,22 @@ def test_admission_through_managed_configurations(pair):
     assert [each and each[0] for each in refused] == [None, 422, 500, 500, None]
 
 
-def test_cleanup_on_sigterm(pair):
+def test_differs_admission_keeps_to_the_served_namespaces(pair):
     def scenario(side):
-        side.seen("login", count=1)
-        side.kinds["clocks"].create("last", spec={"size": 1})
-        side.seen("tick", "last", 1)
-        status = side.process.terminate()
-        calls = [own(call) for call in side.seen("cleanup")]
-        side.start()
-        return status, calls
+        elsewhere = guarded_gates(side).within(side.kube.namespace())
+        return refusal(lambda: elsewhere.create("elsewhere", spec={"size": -1}))
 
-    status, calls = pair.same(scenario)
-    assert (status, len(calls)) == (0, 1)
+    assert pair.each(scenario) == ([422, "negative size"], None)
+
+
+def test_sigterm_stops_timers_and_runs_cleanup(pair):
+    def scenario(side):
+        side.kinds["clocks"].create("patient", spec={"size": 1}, labels={"case": "patient"})
+        side.seen("patient", "patient", 1)
+        status = side.process.terminate()
+        calls, timer = [own(call) for call in side.seen("cleanup")], side.seen("patient")
+        side.start()
+        return status, calls, timer
+
+    status, calls, timer = pair.same(scenario)
+    assert (status, len(calls), timer) == (0, 1, [False, True])

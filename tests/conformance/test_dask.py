@@ -33,7 +33,7 @@ def packages():
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             target = Path(scratch, "packages")
             install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", sys.executable]
-            subprocess.run([*install, "--no-deps", "--compile-bytecode", "--target", target, "-r", pins], check=True)
+            subprocess.run([*install, "--no-deps", "--target", target, "-r", pins], check=True)
             with suppress(OSError):  # another test process was quicker
                 target.rename(folder)
     return folder
@@ -60,8 +60,8 @@ def test_a_cluster_is_made_scaled_and_kept_through_a_restart(
 
     def start():
         modules = ["loopback_only", "dask_kubernetes.operator.controller"]
-        process = fleet.run(module=modules, processes=3, affinity=affinity)
-        eventually(lambda: len(re.findall("Standing by|Working on", process.log)) >= 3, 180)
+        process = fleet.run(module=modules, processes=3, affinity=affinity, redis=None)  # nothing outlives a restart
+        eventually(lambda: len(re.findall("Standing by|Handling .* threads", process.log)) >= 3, 180)
         return process
 
     def uids(component):
@@ -74,7 +74,7 @@ def test_a_cluster_is_made_scaled_and_kept_through_a_restart(
         return uids("worker")
 
     first = start()
-    assert len(re.findall("Working on", first.log)) == working
+    assert len(re.findall("Handling .* threads", first.log)) == working
     kube.create(manifest, namespace)
     two, scheduler = scaled_to(2), uids("scheduler")
     assert (len(two), len(scheduler)) == (2, 1)

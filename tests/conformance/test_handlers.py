@@ -8,10 +8,6 @@ FILES = ["changes.py", "failures.py"]
 PLURALS = ["causes", "sights", "filters", "writes", "trials"]
 
 
-def without(calls, *keys):
-    return [{key: value for key, value in call.items() if key not in keys} for call in calls]
-
-
 def test_each_cause_has_the_same_arguments(pair):
     def scenario(side):
         causes = side.kinds["causes"]
@@ -66,9 +62,13 @@ def test_filters_and_selectors(pair, name, steps):
             ran.setdefault(call.handler, []).append(call["arguments"])
         return ran
 
-    ran = pair.same(scenario)
-    assert ran["named-dotted"] == [1]
-    assert len(ran) > 15
+    on_kopf, on_oarlock = pair.each(scenario)
+    # kopf also tries value= on the state before the creation, where every field is absent.
+    assert on_kopf.pop("create-value-absent") == [1]
+    assert on_oarlock.pop("create-value-absent", None) == ([1] if name == "growing" else None)
+    assert on_oarlock == on_kopf
+    assert on_oarlock["named-dotted"] == [1]
+    assert len(on_oarlock) > 15
 
 
 def test_results_patches_and_adoption(pair):
@@ -77,14 +77,35 @@ def test_results_patches_and_adoption(pair):
         side.step(writes, "a", 1, {"unwanted": True}, labels={"app": "parent"})
         eventually(lambda: writes.status("a")["phase"] != "Made")
         side.step(writes, "a", 2)
-        body = writes.get("a")
-        body["status"]["mapping"].pop("earlier").index("step1")
-        return body, side.seen("adopting", "a")
+        return writes.get("a"), side.seen("adopting", "a")
 
     body, (children,) = pair.same(scenario)
     assert body["spec"] == {"step": 2, "list": ["appended"]}
+    assert body["status"]["mapping"] == {"step1": True, "step2": True, "earlier": ["earlier", "step1"]}
     assert body["status"]["phase"] == "Advanced, from create"
     assert children[0]["metadata"]["ownerReferences"][0]["name"] == "a"
+
+
+def test_differs_a_status_field_wakes_only_the_handlers_that_declare_it(pair):
+    def scenario(side):
+        writes = side.kinds["writes"]
+        side.step(writes, "b", 1)
+        writes.patch_status("b", {"outside": 1})
+        side.seen("outside", "b", 1)
+        side.step(writes, "b", 2)
+        return any(path.startswith("status") for paths in side.seen("woken", "b") for path in paths)
+
+    assert pair.each(scenario) == (True, False)
+
+
+def test_differs_each_runtime_has_its_own_annotations_and_finalizer(pair):
+    def scenario(side):
+        causes = side.kinds["causes"]
+        side.step(causes, "marked", 1)
+        marks = [*causes.annotations("marked"), *causes.finalizers("marked")]
+        return sorted({mark.partition("/")[0].replace(side.fleet.name, "NAME") for mark in marks})
+
+    assert pair.each(scenario) == (["kopf.zalando.org"], ["NAME.oarlock.dev"])
 
 
 @pytest.mark.parametrize(
@@ -107,7 +128,7 @@ def test_errors_and_sub_handlers(pair, case, tries, state):
         trials = side.kinds["trials"]
         trials.create(case, labels={"case": case})
         side.settled(trials, case)
-        side.step(side.kinds["filters"], f"after-{case}", 1)  # kopf writes the status just after its annotation
+        eventually(lambda: not trials.status(case).get("kopf", {}).get("progress"))  # which it clears last
         return side.seen("tried", case), side.seen("decorated", case), trials.status(case)
 
     assert pair.same(scenario)[0] == tries
@@ -145,19 +166,20 @@ def test_differs_an_edit_during_a_retry_reaches_the_handlers_that_had_finished(p
 def test_resuming_after_a_restart(pair):
     def scenario(side):
         causes = side.kinds["causes"]
-        for name in ("idle", "edited"):
+        for name in ("idle", "edited", "gone"):
             side.step(causes, name, 1)
-            side.settled(causes, name)
         side.process.terminate()
         causes.patch("edited", spec={"step": 2})
+        causes.delete("gone")
         causes.create("young", spec={"step": 1})
         side.start()
         eventually(lambda: [causes.status(name)["done"] for name in ("edited", "young")] == [2, 1])
         side.seen("stacked", "idle", 2)
+        causes.wait_until_gone("gone")
         return {
             f"{id} {name}": side.seen(id, name)
             for id in ("created", "updated", "resumed", "stacked")
-            for name in ("idle", "edited", "young")
+            for name in ("idle", "edited", "gone", "young")
         }
 
     calls = pair.same(scenario)

@@ -16,6 +16,7 @@ CLOCKS, GHOSTS, BOOKS, GATES, PICKS = (
 @seen
 def startup(settings, memo, **_):
     memo.shared = "from startup"
+    settings.background.cancellation_polling = 0.2
     settings.posting.loggers = True
     settings.posting.level = logging.WARNING
     settings.watching.label_selectors[GROUP, "picks"] = "tier in (gold, silver), !skip"
@@ -59,9 +60,29 @@ def tick(memo, **_):
     return min(memo.ticks, 3)
 
 
-@kopf.timer(*CLOCKS, idle=0.3, initial_delay=0.1)
+@kopf.timer(*CLOCKS, idle=0.3, interval=0.3, initial_delay=0.1)
 def idle(spec, **_):
     return spec["size"]
+
+
+@kopf.timer(*CLOCKS, interval=600, labels={"case": "patient"})
+async def patient(name, stopped, **_):
+    note("patient", name, bool(stopped))
+    await stopped.wait()
+    note("patient", name, kopf.DaemonStoppingReason.OPERATOR_EXITING in stopped.reason)
+
+
+@kopf.timer(*CLOCKS, interval=0.1, labels={"case": "busy"})
+async def beside(name, memo, **_):
+    note("beside", name, memo.get("busy", False))
+
+
+@kopf.on.update(*CLOCKS, labels={"case": "busy"})
+async def busy(memo, **_):
+    memo.busy = True
+    await asyncio.sleep(1)
+    memo.busy = False
+    return "over"
 
 
 @kopf.daemon(*GHOSTS, labels={"case": "plain"})
@@ -95,7 +116,8 @@ async def brief(retry, patch, **_):
 
 @kopf.index(*BOOKS)
 @seen
-def by_shelf(name, spec, **_):
+def by_shelf(name, spec, memo, **_):
+    memo.indexed = True
     return {(spec["shelf"], "key"): name}
 
 
@@ -106,9 +128,9 @@ def titles(name, **_):
 
 
 @kopf.on.event(*BOOKS)
-def reading(name, type, spec, by_shelf, titles, **_):
+def reading(name, memo, by_shelf, titles, **_):
     shelves = sorted([list(key), sorted(store)] for key, store in by_shelf.items())
-    note("reading", name, {"shelves": shelves, "titles": sorted(titles.get(None, [])), "deleted": type == "DELETED"})
+    note("reading", name, {"shelves": shelves, "titles": sorted(titles.get(None, [])), "memo": dict(memo)})
 
 
 @kopf.on.create(*BOOKS, labels={"case": "loud"})
@@ -150,7 +172,7 @@ def defaults(spec, patch, **_):
 
 @kopf.on.validate(*GATES)
 @seen
-async def checking(spec, warnings, **_):
+async def checking(spec, **_):
     if spec["size"] < 0:
         raise kopf.AdmissionError("negative size", code=422)
     if spec["size"] == 13:

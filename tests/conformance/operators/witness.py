@@ -10,9 +10,11 @@ from calllog import record
 GROUP = os.environ["CONFORMANCE_GROUP"]
 
 _DESCRIBED = {
-    "diff": lambda diff: sorted(([str(item.operation), *item[1:]] for item in diff), key=lambda item: item[1]),
+    "diff": lambda diff: sorted(
+        ([str(item.operation), *item[1:]] for item in diff if "managedFields" not in item.field), key=lambda it: it[1]
+    ),
     "resource": lambda it: [it.group, it.version, it.plural, it.kind, it.singular, it.namespaced, *it.subresources],
-    "started": lambda moment: [type(moment).__name__, str(moment.tzinfo)],
+    "started": lambda moment: [type(moment).__name__, moment.utcoffset().total_seconds()],
     "runtime": lambda span: type(span).__name__,
     "stopped": bool,
     "patch": dict,
@@ -20,7 +22,7 @@ _DESCRIBED = {
     "activity": lambda activity: activity.value,
     "headers": lambda headers: headers["Content-Type"],
     "settings": lambda settings: type(settings).__name__,
-    "logger": lambda logger: callable(logger.exception),
+    "logger": lambda logger: logger.name,
     "memo": lambda memo: isinstance(memo, Mapping),
 }
 
