@@ -4,8 +4,8 @@ import pytest
 
 from support import eventually
 
-FILES = ["changes.py", "failures.py"]
-PLURALS = ["causes", "sights", "filters", "writes", "trials"]
+FILES = ["changes.py", "failures.py", "idioms.py"]
+PLURALS = ["causes", "sights", "filters", "writes", "trials", "idioms"]
 
 
 def test_each_cause_has_the_same_arguments(pair):
@@ -21,6 +21,21 @@ def test_each_cause_has_the_same_arguments(pair):
     calls = pair.same(scenario)
     assert [len(each) for each in calls.values()] == [1, 2, 3, 3, 1]
     assert [call["param"] for call in calls["stacked"]] == ["create", "update", "update"]
+
+
+def test_what_operators_do_with_their_arguments(pair):
+    def scenario(side):
+        idioms = side.kinds["idioms"]
+        idioms.create("a", spec={"size": 1, "deep": {"list": [1]}}, labels={"app": "a"})
+        side.settled(idioms, "a")
+        idioms.patch("a", spec={"size": 2})
+        return side.seen("trying", "a", 1)[0]
+
+    on_kopf, on_oarlock = pair.each(scenario)
+    assert (on_kopf.pop("managed fields"), on_oarlock.pop("managed fields")) == (True, False)
+    assert on_oarlock == on_kopf
+    raised = {name: result for name, result in on_kopf.items() if str(result).endswith("Error")}
+    assert raised == {"absent key": "KeyError", "absent memo": "AttributeError"}
 
 
 def test_events(pair):
@@ -145,6 +160,30 @@ def test_a_deletion_goes_on_after_a_permanent_failure(pair):
         return side.seen("tried", "undeletable")
 
     assert pair.same(scenario) == [0, 1]
+
+
+def test_an_object_is_created_when_it_first_matches(pair):
+    def scenario(side):
+        trials = side.kinds["trials"]
+        trials.create("late")
+        trials.create("later", labels={"case": "ignored"})
+        side.settled(trials, "later")
+        untouched = not trials.annotations("late")
+        trials.patch("late", labels={"case": "ignored"})
+        return untouched, side.seen("tried", "late", 1)
+
+    assert pair.same(scenario) == [True, [0]]
+
+
+def test_differs_an_edit_after_a_failed_creation_is_another_creation(pair):
+    def scenario(side):
+        trials = side.kinds["trials"]
+        trials.create("corrected", spec={"valid": False}, labels={"case": "corrected"})
+        side.settled(trials, "corrected")
+        trials.patch("corrected", spec={"valid": True})
+        return side.seen("tried", "corrected", 2)[:2]
+
+    assert pair.each(scenario) == (["create", "update"], ["create", "create"])
 
 
 def test_differs_an_edit_during_a_retry_reaches_the_handlers_that_had_finished(pair):

@@ -30,6 +30,14 @@ failing("ignored", ValueError("oops"), errors=kopf.ErrorsMode.IGNORED)
 failing("strict", ValueError("oops"), errors=kopf.ErrorsMode.PERMANENT)
 
 
+@kopf.on.create(*TRIALS, labels={"case": "corrected"})
+@kopf.on.update(*TRIALS, labels={"case": "corrected"})
+def corrected(name, spec, reason, **_):
+    note("tried", name, reason)
+    if not spec["valid"]:
+        raise kopf.PermanentError("invalid")
+
+
 @kopf.on.delete(*TRIALS, labels={"case": "undeletable"})
 def undeletable(name, retry, **_):
     note("tried", name, retry)
