@@ -35,7 +35,7 @@ os.register_at_fork(before=_cpu_lock.acquire, after_in_parent=_cpu_lock.release,
 class Report:
     """Times are `time.monotonic()`, which all of a host's processes share. A series is `[name, labels]` in JSON."""
 
-    role: str  # "worker", "watcher", "jobs", or "job" for a fork that runs one
+    role: str  # "worker", "watcher", "webhook", "jobs", or "job" for a fork that runs one
     pid: int
     state: str = "starting"  # or "standby", "working", "stopping", "ended"
     at: float = 0.0
@@ -61,7 +61,7 @@ class Reporter:
 
     def __enter__(self) -> Self:
         if self.folder:
-            self._before = self._collect()[0]
+            self._before = collect(self._metrics)[0]
             self._metrics.starts.labels(self._role).inc()
             self.write()
             threading.Thread(target=self._keep_writing, name="reporter", daemon=True).start()
@@ -77,7 +77,7 @@ class Reporter:
             if last:
                 self._ended.set()
             self._metrics.cpu.labels(self._role).inc(_uncounted_cpu())
-            totals, gauges = self._collect()
+            totals, gauges = collect(self._metrics)
             counters = {series: value - self._before.get(series, 0) for series, value in totals.items()}
             state = "ended" if last else self._state()
             report = Report(self._role, os.getpid(), state, time.monotonic(), counters, gauges, self.probes)
@@ -96,16 +96,6 @@ class Reporter:
     def _keep_writing(self) -> None:
         while not self._ended.wait(_INTERVAL):
             self.write()
-
-    def _collect(self) -> tuple[dict[str, float], dict[str, float]]:
-        counters: dict[str, float] = {}
-        gauges: dict[str, float] = {}
-        for family in self._metrics.registry.collect():
-            for sample in family.samples:
-                if not sample.name.endswith("_created"):
-                    series = orjson.dumps([sample.name, sample.labels]).decode()
-                    (gauges if family.type == "gauge" else counters)[series] = sample.value
-        return counters, gauges
 
 
 class Spool:
@@ -153,6 +143,18 @@ class Spool:
             _replace(self._folder / _TOTAL, {"counters": total, "files": self._counted})
         for path in ended:
             path.unlink(missing_ok=True)
+
+
+def collect(metrics: Metrics) -> tuple[dict[str, float], dict[str, float]]:
+    """The counters, histograms included, and the gauges."""
+    counters: dict[str, float] = {}
+    gauges: dict[str, float] = {}
+    for family in metrics.registry.collect():
+        for sample in family.samples:
+            if not sample.name.endswith("_created"):
+                series = orjson.dumps([sample.name, sample.labels]).decode()
+                (gauges if family.type == "gauge" else counters)[series] = sample.value
+    return counters, gauges
 
 
 def _uncounted_cpu() -> float:

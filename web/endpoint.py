@@ -9,16 +9,17 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from urllib.parse import unquote, urlsplit
 
 from oarlock.common.errors import UsageError
+from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.fleet import read_fleet
 from oarlock.common.queue.store import Store
-from oarlock.common.spool import Report, Spool
+from oarlock.common.spool import Report, Spool, collect
 from oarlock.web import exposition
 from oarlock.web.health import Harm, Health, Problem, fleet_problems, process_problems
 from oarlock.web.lookout import Lookout, RedisAway
@@ -35,8 +36,10 @@ _TIDY_SECONDS = 1.0
 
 def with_spool(options: Options) -> Options:
     """Check `metrics` and `liveness`. If either is given, name the folder that `spooling` will make."""
-    if not _ports(options):
-        return options
+    return with_new_spool(options) if _ports(options) else options
+
+
+def with_new_spool(options: Options) -> Options:
     try:
         temporary = tempfile.gettempdir()
     except OSError as error:
@@ -78,6 +81,7 @@ class Endpoint:
         self._spool = Spool(options.spool)
         self._members = Lookout(partial(read_fleet, store, work=False))
         self._fleet = Lookout(partial(read_fleet, store))
+        self._zeros = Metrics()
 
     @property
     def deserted(self) -> bool:
@@ -105,10 +109,20 @@ class Endpoint:
 
     def _metrics(self, _query: object) -> Reply:
         living, counters = self._spool.read()
+        if any(report.role == "jobs" for report in living):
+            counters = self._job_series() | counters
         families = list(exposition.of_processes(living, counters))
         if _watching(living):
             families += exposition.of_fleet(self._fleet)
         return exposition.render(self._options.name, families)
+
+    def _job_series(self) -> dict[str, float]:
+        """At zero, from the workers' plans: a pool knows no kind before its first job, which `rate` would miss."""
+        with suppress(RedisAway):
+            for plan in self._members.look(_REDIS_PATIENCE).roster.plans.values():
+                for id, kind in plan.by_kind.items():
+                    self._zeros.expect_passes(id, kind.handlers)
+        return collect(self._zeros)[0]
 
     def _live(self, _query: object) -> Reply:
         health = self._health()
@@ -183,4 +197,4 @@ def _liveness(url: str) -> tuple[Address, str]:
 
 
 def _no_folder(error: OSError) -> UsageError:
-    return UsageError(f"--metrics and --liveness need a writable temporary directory ({error}). Set TMPDIR to one.")
+    return UsageError(f"Metrics and health need a writable temporary directory ({error}). Set TMPDIR to one.")

@@ -1,5 +1,6 @@
 """What `oarlock web` shows of the fleet: its metrics, the status page and the page's JSON."""
 
+import time
 from collections.abc import Mapping
 from functools import partial
 from importlib.resources import files
@@ -7,8 +8,9 @@ from wsgiref.types import WSGIApplication
 
 from oarlock.common.queue.fleet import TROUBLE, read_fleet, read_trouble
 from oarlock.common.queue.store import Store
+from oarlock.common.spool import Spool
 from oarlock.web import exposition
-from oarlock.web.health import Health, Problem, fleet_problems
+from oarlock.web.health import Health, Problem, fleet_problems, process_problems
 from oarlock.web.lookout import Lookout, RedisAway
 from oarlock.web.overview import Search, overview, without_redis
 from oarlock.web.routes import Reply, Route, router
@@ -23,8 +25,12 @@ _MOST_ITEMS = 1000
 _LONGEST_SEARCH = 200
 
 
-def app(store: Store) -> WSGIApplication:
-    """Starts no thread until it is asked something, so it may be made before a fork."""
+def app(store: Store, spool: str | None = None) -> WSGIApplication:
+    """`spool` is where the command's webhook process reports, if it has one.
+
+    Starts no thread until it is asked something, so it may be made before a fork.
+    """
+    webhook = Spool(spool) if spool else None
     members = Lookout(partial(read_fleet, store, work=False))
     fleet = Lookout(partial(read_fleet, store))
     troubles = Lookout(partial(read_trouble, store), fresh=1.5)
@@ -39,21 +45,35 @@ def app(store: Store) -> WSGIApplication:
         except RedisAway as error:
             return Reply.json(without_redis(store.operator, str(error)), 503)
 
-    def health(_query: object) -> Reply:
-        """Always well: this page is where one reads what is wrong, and admission webhooks need no Redis."""
+    def metrics(_query: object) -> Reply:
+        own = exposition.of_processes(*webhook.read()) if webhook else ()
+        return exposition.render(store.operator, [*own, *exposition.of_fleet(fleet)])
+
+    def health() -> Health:
+        """The fleet's problems do no harm: this page is where one reads them, and admission webhooks need no Redis."""
+        living = webhook.read()[0] if webhook else []
+        problems = list(process_problems(living, {"webhook": 1} if webhook else {}, time.monotonic()))
         try:
-            problems = list(fleet_problems(members.look(_REDIS_PATIENCE)))
+            problems += fleet_problems(members.look(_REDIS_PATIENCE))
         except RedisAway as error:
-            problems = [Problem(str(error))]
-        return Reply.json(Health(problems).as_json())
+            problems.append(Problem(str(error)))
+        return Health(problems, {f"{report.role} {report.pid}": report.state for report in living})
+
+    def live(_query: object) -> Reply:
+        found = health()
+        return Reply.json(found.as_json(), 200 if found.live else 503)
+
+    def ready(_query: object) -> Reply:
+        found = health()
+        return Reply.json(found.as_json(), 200 if found.ready else 503)
 
     return router(
         {
             **{path: _asset(*asset) for path, asset in _ASSETS.items()},
             "/status.json": status,
-            "/metrics": lambda _: exposition.render(store.operator, exposition.of_fleet(fleet)),
-            "/healthz": health,
-            "/readyz": health,
+            "/metrics": metrics,
+            "/healthz": live,
+            "/readyz": ready,
         }
     )
 
