@@ -36,7 +36,7 @@ def pytest_runtest_makereport():
     if report.failed:
         for process in (process for fleet in Fleet.active for process in fleet.processes):
             tail = "\n".join(process.log.splitlines()[-150:])
-            report.sections.append((f"log of {' '.join(process.command[2:4])}, pid {process.pid}", tail))
+            report.sections.append((f"log of {' '.join(process.command[3:5])}, pid {process.pid}", tail))
     return report
 
 

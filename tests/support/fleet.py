@@ -148,7 +148,9 @@ class Fleet:
         if command in ("run", "worker"):
             defaults["processes"] = 1
         arguments = [command, *files, *_flags(defaults | flags), *args]
-        return self.spawn([sys.executable, "-m", "oarlock", *arguments], label=command, env=env, kubeconfig=kubeconfig)
+        return self.spawn(
+            [sys.executable, "-P", "-m", "oarlock", *arguments], label=command, env=env, kubeconfig=kubeconfig
+        )
 
     run = partialmethod(start, "run")
     watcher = partialmethod(start, "watcher")
@@ -167,7 +169,7 @@ class Fleet:
         """Run a command to its end. In `env`, None removes a variable."""
         env = {"OARLOCK_NAME": self.name, "OARLOCK_REDIS": self.redis_url, **(env or {})}
         result = subprocess.run(
-            [sys.executable, "-m", "oarlock", *map(str, args)],
+            [sys.executable, "-P", "-m", "oarlock", *map(str, args)],
             env=self.environment(env, kubeconfig),
             cwd=self.directory,
             input=input or "",
