@@ -11,6 +11,7 @@ import click
 import redis
 
 from oarlock.cli import _flags as flags
+from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
@@ -47,7 +48,7 @@ def reporting(command: Callable[..., Any]) -> Callable[..., Any]:
         except ApiError as error:
             raise UsageError(f"The call to the API server failed: {printable(str(error))}") from None
 
-    return flags.together(namespace, flags.name, flags.redis)(wrapper)
+    return flags.together(namespace, flags.name, flags.redis, version_option)(wrapper)
 
 
 def printable(text: str) -> str:
