@@ -1,11 +1,13 @@
 """A registered function and its options, as data."""
 
 import enum
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from dataclasses import field as default
 from typing import Any
 
+from oarlock.common.errors import UsageError
 from oarlock.common.selectors import Selector
 
 
@@ -63,9 +65,17 @@ class Ref:
 
 @dataclass(frozen=True, kw_only=True)
 class Requeue:
-    """Returned by a reconciler that wants to run again in `after` seconds. It is no failure."""
+    """Returned by a reconciler that wants to run again in `after` seconds. It is no failure.
+
+    The call may have stopped half way, so nothing is pruned, unless `prune` says that it has applied every child.
+    """
 
     after: float
+    prune: bool = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.after, int | float) and 0 <= self.after < math.inf):
+            raise UsageError(f"Requeue takes after= as a number of seconds, 0 or more, not {self.after!r}.")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -38,7 +38,7 @@ class Attempt:
         self.task = task
         self.handler = task.handler
         self.started = time.time()
-        self.requeue: float | None = None  # what a reconciler has asked for
+        self.requeue: Requeue | None = None  # what a reconciler has asked for
         self._inputs = subject.inputs
         self._arguments = subject.arguments(subject.inputs, task.change)
         self._patch: Patch = self._arguments["patch"]
@@ -54,7 +54,9 @@ class Attempt:
             if task.error:
                 raise task.error
             self._call(handler, task.entry, self._arguments)
-            if handler.prune and not task.entry.subs:  # a sub-handler that was done already has applied nothing now
+            finished = self.requeue is None or self.requeue.prune
+            # A sub-handler that was done already has applied nothing now.
+            if handler.prune and finished and not task.entry.subs:
                 receipts = self.subject.notes.receipts
                 self.subject.runtime.services.prune(task.entry.children, self._applied, self._inputs.body, receipts)
                 self._pruned = True
@@ -101,7 +103,9 @@ class Attempt:
         if isinstance(result, Requeue):
             if handler.trigger is not Trigger.RECONCILE:
                 raise PermanentError("Only a reconciler may return Requeue. Raise TemporaryError(delay=…) instead.")
-            self.requeue = result.after
+            if result.prune and not self.handler.prune:
+                raise PermanentError("Requeue(prune=True) has no effect without prune=True on the reconciler.")
+            self.requeue = result
         else:
             store_result(self._patch, handler, result)
 
@@ -210,7 +214,7 @@ class Attempt:
         elif task.cause is Cause.RECONCILE or handler.id in self.subject.kind.resumers:
             notes.resumed[handler.id] = self.subject.generation
         if task.cause is Cause.RECONCILE:
-            notes.ticks[handler.id] = None if self.requeue is None else time.time() + self.requeue
+            notes.ticks[handler.id] = None if self.requeue is None else time.time() + self.requeue.after
 
 
 def invoke(subject: Subject, call: Call) -> Any:

@@ -70,6 +70,7 @@ class Keys:
     queue: str = "queue:"  # <band>:<lane> sorted set: key -> due time
     bell: str = "bell:"  # <worker or lane> list, expiring: a token that wakes one idle worker
     running: str = "running"  # sorted set: locked key -> since when
+    turn: str = "turn:"  # <jobs or workers> string, expiring: since when the fleet's limit has kept them waiting
     locks: str = "locks"  # hash: the name in a `lock=` -> the key that holds it
     waiters: str = "waiters:"  # <topic> sorted set: key -> since when
 

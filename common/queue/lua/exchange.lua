@@ -154,10 +154,22 @@ local function claim_due(count)
   return next_due
 end
 
+-- How many more the fleet's limit allows. The last place is kept for whichever has waited longer, jobs or workers:
+-- a worker claims in the step in which it releases, so a job would never find one free.
+local function room()
+  local ours, theirs = K.turn .. 'workers', K.turn .. 'jobs'
+  if args.key then ours, theirs = theirs, ours end
+  local since, free = tonumber(call('GET', ours)), args.limit - call('ZCARD', K.running)
+  if (tonumber(call('GET', theirs)) or math.huge) < (since or math.huge) then free = free - 1 end
+  -- Whoever still waits asks again within a second.
+  if free > 0 then call('DEL', ours) else call('SET', ours, since or now, 'PX', 2000) end
+  return free
+end
+
 for i, r in ipairs(args.releases) do release(r, ARGV[2 * i], ARGV[2 * i + 1]) end
 
 local count, next_due = args.count or 1, math.huge
-if args.limit then count = math.min(count, args.limit - call('ZCARD', K.running)) end
+if args.limit and count > 0 then count = math.min(count, room()) end
 if now < tonumber(epoch.hold_until) then
   count, next_due = 0, tonumber(epoch.hold_until)
 elseif epoch.paused then
