@@ -7,9 +7,11 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FrameType
+
+import redis
 
 from oarlock.common.errors import OarlockError
 from oarlock.workers.attempt import Attempt
@@ -25,6 +27,7 @@ _INTERVAL = 0.2
 @dataclass(slots=True)
 class _Watch:
     report_at: float  # the pass's age
+    named: Attempt | None = None
     shown: Attempt | None = None
     ended: Attempt | None = None
 
@@ -73,6 +76,9 @@ class Watchdog:
             running.subject.logger.warning("%s is still running after %.0f s, at:\n%s", who, age, _stack(running))
         if attempt is None:
             return
+        if age >= _PROCESSING_AFTER and watch.named is not attempt:
+            watch.named = attempt
+            self._writers.submit(_name_handler, running, attempt)
         limit = attempt.handler.time_limit
         if limit is not None and time.time() - attempt.started >= limit and watch.ended is not attempt:
             watch.ended = attempt
@@ -84,6 +90,11 @@ class Watchdog:
     def _end(self, running: Pass, attempt: Attempt) -> None:
         if running.overrun(attempt):
             self._on_overrun(running)
+
+
+def _name_handler(running: Pass, attempt: Attempt) -> None:
+    with suppress(redis.RedisError, OarlockError):
+        running.runtime.claims.lingering(running.subject.claim, attempt.handler.id)
 
 
 def _show_processing(running: Pass, attempt: Attempt) -> None:

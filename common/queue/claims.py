@@ -168,6 +168,10 @@ class Claims:
         """If the lock lapses from now on, the next pass learns that this handler was interrupted."""
         self._hold(claim, handler=handler)
 
+    def lingering(self, claim: Claim, handler: str) -> None:
+        """For `oarlock status` to show."""
+        self._hold(claim, slow=handler)
+
     def excuse(self, claim: Claim) -> None:
         """This process is about to be killed on purpose, which is not to count as the object's crash."""
         self._hold(claim, excuse=True)

@@ -1,5 +1,6 @@
 -- What a running pass tells Redis. args: key, token, and one of:
 --   handler  it starts this one, which is to run again if the lock lapses
+--   slow     it has been in this handler for a while, which is only for people to read
 --   excuse   its process is about to be killed on purpose
 --   topic    it wants to be woken by this
 --   lock     it wants this named lock, or else a place in the line for it
@@ -12,6 +13,8 @@ if call('HGET', hash, 'lock') ~= args.token then return 0 end
 
 if args.handler then
   call('HSET', hash, 'handler', args.handler)
+elseif args.slow then
+  call('HSET', hash, 'slow', args.slow)
 elseif args.excuse then
   call('HSET', hash, 'excused', 1)
   call('HDEL', hash, 'handler')

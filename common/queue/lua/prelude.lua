@@ -13,7 +13,7 @@
 --   lock, owner     the fencing token and the worker; a locked object is not claimed
 --   dirty, woken    while locked: a newer version came; something else asked for a pass (the band)
 --   marks, taken    messages for the next pass; those of the running pass, which come back if its lock lapses
---   handler         the handler that the running pass has started
+--   handler, slow   the handler that the running pass has started; the last that it was seen to linger in
 --   crashes         how many passes in a row have died; `excused` keeps the running one from counting
 --   checked         the epoch of the last release
 --   changed         when the oldest change that is not yet handled came
@@ -154,7 +154,7 @@ end
 ---- Locks and leases
 
 local function unlock(key)
-  call('HDEL', K.object .. key, 'lock', 'owner', 'dirty', 'woken', 'taken', 'handler', 'excused')
+  call('HDEL', K.object .. key, 'lock', 'owner', 'dirty', 'woken', 'taken', 'handler', 'slow', 'excused')
   call('ZREM', K.running, key)
 end
 
