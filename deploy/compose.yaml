@@ -29,16 +29,16 @@ services:
 
   watcher:
     <<: *oarlock
-    command: [watcher, "--metrics=:8080"]
+    command: [watcher, "--metrics=0.0.0.0:8080"]
 
   worker:
     <<: *oarlock
-    command: [worker, "--metrics=:8080", "${HANDLERS_FILE:-operator.py}"]
+    command: [worker, "--metrics=0.0.0.0:8080", "${HANDLERS_FILE:-operator.py}"]
     deploy: {replicas: 2}
 
   web:
     <<: *oarlock
-    command: [web, "--bind=:8080"]
+    command: [web, "--bind=0.0.0.0:8080"]
     volumes: []
     ports: ["127.0.0.1:8080:8080"]
 

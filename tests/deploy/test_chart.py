@@ -8,7 +8,7 @@ import redis
 import urllib3
 import yaml
 
-from deploy.tools import CHART, LocalPod, render, run
+from deploy.tools import CHART, LocalPod, hosts, render, run
 from support import KubeError, eventually
 
 EVERYTHING = {
@@ -57,6 +57,7 @@ def test_the_api_server_accepts_it_as_restricted(kube, restricted, values, relea
 def test_the_optional_parts_fit_the_rest(tmp_path):
     objects = render(EVERYTHING)
     assert {each["image"] for each in containers(objects).values()} == {"oarlock:20240101"}
+    assert all(hosts(each["args"]) == {"0.0.0.0"} for each in containers(objects).values())
     scalers = [each["spec"] for (kind, _), each in objects.items() if kind == "ScaledObject"]
     assert len(scalers) == 3
     for scaler in scalers:
@@ -72,6 +73,14 @@ def test_the_optional_parts_fit_the_rest(tmp_path):
     assert all('operator="shop",namespace="ops"' in rule["expr"] for rule in rules["groups"][0]["rules"])
     (tmp_path / "rules.yaml").write_text(yaml.dump(rules))
     run("promtool", "check", "rules", tmp_path / "rules.yaml")
+
+
+def test_the_kubelet_waits_longer_than_the_command():
+    objects = render({"grace": 20, "worker": {"grace": 0}, "jobs": {"queues": ["slow"], "grace": 3_000_000}})
+    for part, grace in {"watcher": 20, "worker": 0, "jobs-slow": 3_000_000}.items():
+        pod = objects["Deployment", f"shop-{part}"]["spec"]["template"]["spec"]
+        assert {"name": "OARLOCK_GRACE", "value": str(grace)} in pod["containers"][0]["env"]
+        assert pod["terminationGracePeriodSeconds"] == grace + 10
 
 
 def test_only_the_operators_pods_may_reach_redis():
@@ -101,6 +110,8 @@ def test_the_handlers_rules_go_where_the_operator_serves(namespaces, kind):
     [
         ("workers.replicas=3", "workers"),
         ("name=Shop", "name"),
+        ("worker.args={--grace=300}", "worker.grace"),
+        ("pod.env[0].name=OARLOCK_GRACE", "worker.grace"),
         ("keda.worker.min=0", "min"),
         ("keda.enabled=true", "needs keda.prometheus"),
         ("web.admission.enabled=true", "needs web.enabled"),

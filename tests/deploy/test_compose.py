@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from deploy.tools import CHART, DEPLOY, run
+from deploy.tools import CHART, DEPLOY, hosts, run
 from oarlock.cli.main import main
 
 
@@ -25,6 +25,7 @@ def test_the_compose_file_is_valid_and_its_files_and_flags_exist(tmp_path):
             assert Path(service["build"]["context"], service["build"]["dockerfile"]).exists()
             name, *args = service["command"]
             main.get_command(None, name).make_context(name, args)
+            assert hosts(service["command"]) == {"0.0.0.0"}
     for volume in services["prometheus"]["volumes"]:
         shutil.copy(volume["source"], tmp_path / Path(volume["target"]).name)
     assert "rules found" in run("promtool", "check", "config", tmp_path / "prometheus.yml").stdout

@@ -51,14 +51,16 @@ def test_each_alert_is_in_the_runbook():
 
 def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
     run("promtool", "check", "rules", "--lint-fatal", CHART / "alerts.yaml")
-    tests = []
+    inputs, checks = [], []
     for name, (bad, cure) in CASES.items():
         for series, firing in ((bad, 1), (bad | cure, 0)):
-            labels = '{operator="dns",resource="records",queue="slow",'
-            inputs = [{"series": f"oarlock_{key.replace('{', labels)}", "values": text} for key, text in series.items()]
-            query = f'count(ALERTS{{alertname="Oarlock{name}",alertstate="firing",operator="dns"}}) or vector(0)'
-            check = {"expr": query, "eval_time": "90m", "exp_samples": [{"labels": "{}", "value": firing}]}
-            tests.append({"interval": "1m", "input_series": inputs, "promql_expr_test": [check]})
+            operator = f'operator="{name}-{firing}"'  # so that one run of the rules serves every case
+            labels = f'{{{operator},resource="records",queue="slow",'
+            for key, text in series.items():
+                inputs.append({"series": f"oarlock_{key.replace('{', labels)}", "values": text})
+            query = f'count(ALERTS{{alertname="Oarlock{name}",alertstate="firing",{operator}}}) or vector(0)'
+            checks.append({"expr": query, "eval_time": "90m", "exp_samples": [{"labels": "{}", "value": firing}]})
+    tests = [{"interval": "1m", "input_series": inputs, "promql_expr_test": checks}]
     (tmp_path / "tests.yaml").write_text(yaml.dump({"rule_files": [str(CHART / "alerts.yaml")], "tests": tests}))
     run("promtool", "test", "rules", tmp_path / "tests.yaml")
 

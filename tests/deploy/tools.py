@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from oarlock.web.server import Address
 from support import free_port, program
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
@@ -28,6 +29,12 @@ def render(values=None, release="shop", namespace="ops"):
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
 
 
+def hosts(args):
+    """Where a command listens, as it would read its flags. Running it here means swapping the addresses."""
+    flags = (arg.partition("=") for arg in args)
+    return {Address.parse(text).host for flag, _, text in flags if flag.endswith(("bind", "metrics"))}
+
+
 def token_of(kube, namespace, account):
     path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
     return kube.request("POST", path, {"spec": {}})["status"]["token"]
@@ -42,7 +49,8 @@ class LocalPod:
         self._kube, self._namespace = kube, metadata["namespace"]
         self.ports = {port["name"]: free_port() for port in self.container["ports"]}
         swaps = dict(addresses)
-        swaps |= {f"=:{p['containerPort']}": f"=127.0.0.1:{self.ports[p['name']]}" for p in self.container["ports"]}
+        for port in self.container["ports"]:
+            swaps[f"=0.0.0.0:{port['containerPort']}"] = f"=127.0.0.1:{self.ports[port['name']]}"
         mounts = {
             m["mountPath"]: self._mount(fleet.directory / metadata["name"], m) for m in self.container["volumeMounts"]
         }

@@ -19,7 +19,7 @@ handlers:
   source: ""  # one file's text, kept in a ConfigMap, for a first try: --set-file handlers.source=handlers.py
 
 logFormat: json
-grace: 25  # seconds for running handlers after SIGTERM; a Pod gets 10 more
+grace: 25  # seconds for running handlers after SIGTERM; a Pod gets 10 more. worker and jobs may have their own
 lease: 10
 
 watcher:

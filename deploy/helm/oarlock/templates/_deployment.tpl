@@ -13,6 +13,12 @@ One Deployment of the `oarlock` command, with its disruption budget. Takes a dic
 {{- $prefix := include "oarlock.prefix" $root }}
 {{- $source := and .code $values.handlers.source }}
 {{- $certSecret := and .admission $values.web.admission.certSecret }}
+{{- $grace := hasKey .values "grace" | ternary .values.grace $values.grace | int }}
+{{- $variables := list }}
+{{- range $pod.env }}{{ $variables = append $variables .name }}{{ end }}
+{{- if or (regexMatch "(^| )--grace([= ]|$)" (join " " .values.args)) (has "OARLOCK_GRACE" $variables) }}
+  {{- fail "The kubelet would not wait for --grace or OARLOCK_GRACE. Set grace, worker.grace or jobs.grace instead." }}
+{{- end }}
 {{- $args := concat .args .values.args }}
 {{- if .code }}
   {{- $code := $values.handlers.files }}
@@ -44,7 +50,7 @@ spec:
       serviceAccountName: {{ include "oarlock.account" $root | quote }}
       automountServiceAccountToken: {{ .token }}
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add $values.grace 10 }}
+      terminationGracePeriodSeconds: {{ add $grace 10 }}
       securityContext: {{- toYaml $values.podSecurityContext | nindent 8 }}
       {{- with $values.image.pullSecrets }}
       imagePullSecrets:
@@ -90,7 +96,7 @@ spec:
             - {name: OARLOCK_NAMESPACE, value: {{ join " " $values.namespaces | quote }}}
             {{- end }}
             - {name: OARLOCK_LOG_FORMAT, value: {{ $values.logFormat }}}
-            - {name: OARLOCK_GRACE, value: {{ quote $values.grace }}}
+            - {name: OARLOCK_GRACE, value: {{ quote $grace }}}
             - {name: OARLOCK_LEASE, value: {{ quote $values.lease }}}
             {{- with $pod.env }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- with $pod.envFrom }}

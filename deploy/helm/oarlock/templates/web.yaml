@@ -1,9 +1,9 @@
 {{- if .Values.web.enabled }}
 {{- $admission := .Values.web.admission.enabled }}
-{{- $args := list "web" "--bind=:8080" }}
+{{- $args := list "web" "--bind=0.0.0.0:8080" }}
 {{- if $admission }}
   {{- $service := printf "--webhook-service=%s/%s-web" .Release.Namespace (include "oarlock.prefix" .) }}
-  {{- $args = concat $args (list "--webhook-bind=:9443" $service) }}
+  {{- $args = concat $args (list "--webhook-bind=0.0.0.0:9443" $service) }}
 {{- end }}
 {{- if .Values.web.admission.certSecret }}
   {{- $args = concat $args (list "--webhook-cert=/webhook-tls/tls.crt" "--webhook-key=/webhook-tls/tls.key"
