@@ -5,6 +5,7 @@ from typing import Any
 
 from oarlock._handlers import Handler, Ref
 from oarlock.common.errors import UsageError
+from oarlock.common.kube.errors import Forbidden
 from oarlock.common.queue.keys import lock_topic, object_name, object_topic
 from oarlock.common.resources import Json, Resource
 from oarlock.workers.arguments import object_arguments
@@ -14,6 +15,7 @@ from oarlock.workers.progress.agenda import Situation, Task, Wait
 from oarlock.workers.progress.due import assess
 from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.outcome import shorten
 from oarlock.workers.progress.record import Cause, Record, State
 from oarlock.workers.subject import Subject
 
@@ -93,7 +95,10 @@ def _check_need(subject: Subject, ref: Ref) -> Wait | None:
     kind = runtime.catalog.kinds.get(resource.id)
     if kind:
         runtime.claims.subscribe(subject.claim, topic)
-    body, record = _look_up(subject, kind, resource, namespace, ref.name)
+    try:
+        body, record = _look_up(subject, kind, resource, namespace, ref.name)
+    except Forbidden as error:
+        return Wait(shorten(f"needs {blocker}, which cannot be read: {error}"), _RECHECK, topic, blocker)
     if body is None:
         problem = "does not exist"
     elif "deletionTimestamp" in body["metadata"]:

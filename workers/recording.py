@@ -49,7 +49,7 @@ def keep_pending(subject: Subject) -> None:
     notes.pending_on = notes.record.serial if notes.record else 0
     try:
         secret = subject.kind.resource.secret and (pending.patch or pending.fns)
-        notes.pending = None if secret else pending.fixed_on(subject.body)
+        notes.pending = None if secret else pending.rebased(subject.inputs)
     except Exception:  # from the handler's own `patch.fns`
         notes.pending = None
 

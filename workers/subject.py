@@ -137,6 +137,9 @@ class Subject:
         if self._idle and self._idle[0] is record and self._idle[1] is inputs:
             return self._idle[2]
         self._note_edit(inputs, now)
+        new = not (record and record.created)
+        if new and "listed" not in self.claim.marks:
+            self._skip_resuming()
         agenda = assess(
             Situation(
                 self.kind.recorded,
@@ -153,9 +156,8 @@ class Subject:
             )
         )
         self.notes.ticks = dict(agenda.ticks)
-        if not (record and record.created):
-            # An object that is being created here needs no resuming.
-            self.notes.resumed.update(dict.fromkeys(self.kind.resumers, self.generation))
+        if new and not (record is None and agenda.record and agenda.record.created):
+            self._skip_resuming()  # unless it was there before, and has no create handler to take it up
         if record is self.record and inputs is self.inputs:
             self.note_idle(agenda)
         return agenda
@@ -236,6 +238,10 @@ class Subject:
             entry = record.entry(notes.interrupted[1])
             record = record.with_entry(notes.interrupted[1], replace(entry, owed=entry.owed or Cause.UPDATE))
         return record
+
+    def _skip_resuming(self) -> None:
+        """An object that is being created here needs none."""
+        self.notes.resumed.update(dict.fromkeys(self.kind.resumers, self.generation))
 
     def _note_edit(self, inputs: Inputs, now: float) -> None:
         notes = self.notes

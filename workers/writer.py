@@ -113,7 +113,7 @@ class _Write:
     def _wanted_by_handler(self) -> tuple[Json, Outcome]:
         body = self.subject.body
         try:
-            outcome = self.outcome.fixed_on(body)
+            outcome = self.outcome.rebased(self.subject.inputs)
         except Exception as error:
             raise PatchRejected(f"one of its patch.fns failed: {describe(error)}") from error
         wanted = outcome.applied_to(body)

@@ -7,6 +7,8 @@ from oarlock.common.errors import OarlockError
 
 _SECRETS_PATH = re.compile(r"/api/v1/(namespaces/[^/]+/)?secrets\b")
 _LONGEST_MESSAGE = 2000
+# A patch of the wrong type is answered with the whole patched object, and only then with the cause.
+_ECHO = re.compile(r'(?<=patch: Invalid value): "\{.*\}"(?=: )')
 
 
 class ApiError(OarlockError):
@@ -55,7 +57,7 @@ _BY_STATUS = {403: Forbidden, 404: NotFound, 409: Conflict, 410: Gone}
 def from_status(method: str, path: str, code: int, status: dict[str, Any], retry_after: float | None) -> ApiError:
     """The error for one of the API server's `Status` objects."""
     details = status.get("details") or {}
-    message = str(status.get("message", ""))[:_LONGEST_MESSAGE]
+    message = _ECHO.sub("", str(status.get("message", "")))[:_LONGEST_MESSAGE]
     if _may_echo_secret(method, path, code):
         fields = sorted({cause["field"] for cause in details.get("causes") or () if cause.get("field")})
         where = f" at {', '.join(fields)}" if fields else ""

@@ -10,7 +10,7 @@ from oarlock._handlers import Handler, Reason, Trigger
 from oarlock.workers.progress import baselines
 from oarlock.workers.progress.agenda import Agenda, Change, Situation, Task
 from oarlock.workers.progress.baselines import FOLLOWERS
-from oarlock.workers.progress.matching import matches_change, matches_state, matches_when
+from oarlock.workers.progress.matching import judges_change, matches_change, matches_state, matches_when
 from oarlock.workers.progress.record import Cause, Entry, Record, State
 
 CAUSES = {
@@ -229,10 +229,13 @@ class _Assessment:
 
     def _wants(self, handler: Handler) -> bool:
         """Whether the object is any of this handler's business. If a filter raises, it may be."""
-        change = None if handler.trigger in _BACKGROUND else Change(Reason.CREATE, None, self.inputs.value())
-        arguments = self._arguments(change)
+        present = self.inputs.value(handler.field)
+        arguments = self._arguments(None if handler.trigger in _BACKGROUND else Change(Reason.CREATE, None, present))
         try:
-            if handler.trigger is Trigger.UPDATE and handler.value is None:  # its field may appear later
+            # What only a later change can meet must not hide the object, or that change would have no baseline.
+            if handler.trigger in FOLLOWERS and judges_change(handler):
+                return matches_metadata(handler, self.inputs.body, arguments)
+            if handler.trigger is Trigger.UPDATE:
                 return matches_metadata(handler, self.inputs.body, arguments) and matches_when(handler, arguments)
             return matches_state(handler, self.inputs.body, arguments)
         except Exception:

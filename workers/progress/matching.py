@@ -1,11 +1,17 @@
 """Whether a handler's filters let it see an object. They may call the operator's own callbacks, which may raise."""
 
+import inspect
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from oarlock._filters import MISSING, PRESENT, Arguments, matches_metadata, matches_value
+from oarlock._functions import innermost
 from oarlock._handlers import Handler
 from oarlock.common.jsonable import dig
 from oarlock.common.resources import Json
+
+_OF_A_CHANGE = frozenset({"old", "new", "diff", "reason"})
 
 
 def matches_state(handler: Handler, body: Json, arguments: Arguments) -> bool:
@@ -32,6 +38,17 @@ def matches_change(handler: Handler, old: Any, new: Any, arguments: Arguments) -
 
 def matches_when(handler: Handler, arguments: Arguments) -> bool:
     return handler.when is None or bool(handler.when(**arguments()))
+
+
+def judges_change(handler: Handler) -> bool:
+    """Whether its `when=` names an argument that describes a change, rather than the object."""
+    code = getattr(innermost(handler.when), "__code__", None) if handler.when else None
+    return code is not None and _names_change(code)
+
+
+@lru_cache(maxsize=1024)
+def _names_change(code: CodeType) -> bool:
+    return not _OF_A_CHANGE.isdisjoint(inspect.getargs(code).args)
 
 
 def _or_missing(value: Any) -> Any:

@@ -47,6 +47,11 @@ class Outcome:
             return self
         return replace(self, patch=_overlay(self.patch, merge_diff(body, self.applied_to(body))), fns=())
 
+    def rebased(self, inputs: Inputs) -> Self:
+        """As `fixed_on`. What `fns` make of inputs that the handler was not shown does not count as shown to it."""
+        edited = self.fns and self.shown and self.shown.digest != inputs.snapshot().digest
+        return (replace(self, joins=False) if edited else self).fixed_on(inputs.body)
+
     def fold(self, record: Record, stored: Inputs) -> Record:
         """The record with this outcome in it. `stored` is the object with the patch applied."""
         if self.entry is None:
