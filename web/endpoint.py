@@ -121,7 +121,8 @@ class Endpoint:
         with suppress(RedisAway):
             for plan in self._members.look(_REDIS_PATIENCE).roster.plans.values():
                 for id, kind in plan.by_kind.items():
-                    self._zeros.expect_passes(id, kind.handlers)
+                    handlers = (handler.partition(" ") for handler in kind.handlers)
+                    self._zeros.expect_passes(id, (name for trigger, _, name in handlers if trigger != "index"))
         return collect(self._zeros)[0]
 
     def _live(self, _query: object) -> Reply:

@@ -13,6 +13,8 @@ from oarlock.common.spool import Report
 _SILENT_PROCESS = 60.0
 _SILENT_WATCH = 60.0  # three times what it takes to replace a dead connection
 _SLOW_PROBE = 30.0
+_LONG_DUE = 60.0
+_LONG_PASS = 900.0  # as in the alert
 _MOST_WATCHES = 10  # that are named; an outage fails one for each kind and namespace
 
 
@@ -72,6 +74,7 @@ def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]
     for name, queue in fleet.work.jobs.items():
         if queue.queued and not queue.workers:
             yield Problem(f"Nobody serves the queue {name!r}. Start `oarlock jobs`.")
+    yield from _delays(fleet)
 
     broken = [w for w in fleet.watches if w.state == "failing" or fleet.silence(w) > _SILENT_WATCH]
     harm = Harm.UNREADY if watching else Harm.NOTE
@@ -80,6 +83,23 @@ def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]
         yield Problem(f"Cannot watch {watch.kind}{where}: {watch.error or 'it gives no sign of life'}", harm)
     if len(broken) > _MOST_WATCHES:
         yield Problem(f"More watches that fail: {len(broken) - _MOST_WATCHES}.", harm)
+
+
+def _delays(fleet: Fleet) -> Iterator[Problem]:
+    work = fleet.work
+    threads = sum(member.threads for member in fleet.members.values() if member.role == "worker")
+    if work.oldest_due > _LONG_DUE and threads and fleet.paused_for is None:
+        cause = (
+            "Every thread is busy: see the running passes, or add workers."
+            if work.locked >= threads
+            else "Some threads are idle: look at --max-concurrency and --affinity."
+        )
+        yield Problem(f"The queue is behind by {work.oldest_due:.0f} s. {cause}")
+    if work.passes and (oldest := work.passes[0]).age > _LONG_PASS:
+        yield Problem(
+            f"The pass over {oldest.kind} {oldest.name} has run for {oldest.age // 60:.0f} minutes."
+            f" The log of {oldest.worker} shows where it is."
+        )
 
 
 def process_problems(living: Sequence[Report], expected: Mapping[str, int], now: float) -> Iterator[Problem]:

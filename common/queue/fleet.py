@@ -21,7 +21,7 @@ class RunningPass(NamedTuple):
     kind: str
     name: str
     worker: str
-    handler: str
+    handler: str  # empty in the pass's first second
     age: float
 
 
@@ -134,7 +134,7 @@ def _work(store: Store, raw: Any, roster: Roster) -> Work:
         kind, _, state = label.rpartition(" ")
         objects.setdefault(kind, dict.fromkeys(STATES, 0))[state] = int(count)
     passes = [
-        RunningPass(p["kind"], p.get("name", ""), p.get("owner", ""), p.get("handler", ""), (now - p["since"]) / 1000)
+        RunningPass(p["kind"], p.get("name", ""), p.get("owner", ""), p.get("slow", ""), (now - p["since"]) / 1000)
         for p in raw["passes"]
     ]
     return Work(

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import psutil
 
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.fleet import read_fleet
+from oarlock.common.queue.store import Store
 from support import consistently, eventually, unique
 from support.rights import grant
 
@@ -46,6 +49,9 @@ def test_metrics_add_up_and_outlast_their_processes(crd, fleet, port, tmp_path):
     eventually(lambda: port.value("objects", state="Ready") == 20 and port.value("objects", state="Failed") == 1)
     eventually(lambda: port.value("active_passes") == 1 and port.value("longest_running_pass_seconds") > 0)
     assert port.value("watcher_leader") == port.value("watches", state="watching") == 1
+
+    store = Store(fleet.name, connect(fleet.redis_url))
+    eventually(lambda: [running.handler for running in read_fleet(store).work.passes] == ["make"])
 
     (slow,) = fleet.wait_for_calls("make", name="slow", finished=False)
     (endpoint,) = [pid for pid in run.children() if listens(pid)]
@@ -182,6 +188,40 @@ def test_jobs_are_counted_and_leave_no_files(crd, fleet, port, other_port, tmp_p
     eventually(lambda: port.value("handler_calls_total", outcome="succeeded") == 4)
     eventually(lambda: len(list(temporary.glob("*/*.json"))) == 2)  # the RQ worker's, and the total
     consistently(lambda: port.value("handler_calls_total", outcome="succeeded") == 4, 0.5)
+
+
+def test_web_counts_admission_and_is_ready_only_when_that_answers(fleet, port, other_port):
+    fleet.write("""
+        import oarlock
+        from calllog import wait_for
+
+        @oarlock.on.startup()
+        def start(settings, **_):
+            settings.admission.insecure = True
+            wait_for("start")
+
+        @oarlock.on.validate("v1", "pods")
+        def check(**_):
+            raise oarlock.AdmissionError("no")
+    """)
+    fleet.web(bind=port.address, webhook_bind=other_port.address)
+    eventually(lambda: "is starting" in port.problems())
+    assert (port.get("/healthz").status, port.get("/readyz").status) == (200, 503)
+    fleet.open("start")
+    port.wait_until_ready()
+
+    request = {"uid": "1", "operation": "CREATE", "resource": {"version": "v1", "resource": "pods"}}
+    review = {"apiVersion": "admission.k8s.io/v1", "request": request | {"namespace": fleet.namespace}}
+    assert other_port.get("/check", "POST", json=review).json()["response"]["allowed"] is False
+    eventually(lambda: port.value("handler_calls_total", handler="check", outcome="refused") == 1)
+    assert (port.value("redis_up"), port.value("max_passes")) == (1, None)
+
+
+def test_a_pools_series_start_at_zero(crd, fleet, port):
+    fleet.write(HANDLERS, widgets=crd())
+    fleet.worker(queue="slow")
+    fleet.jobs(queue="slow", metrics=port.address)
+    eventually(lambda: port.value("handler_calls_total", handler="make", outcome="failed") == 0)
 
 
 def test_a_port_in_use_ends_the_command(fleet, port):

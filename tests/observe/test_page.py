@@ -1,10 +1,14 @@
 """The status page and its JSON, in a real browser."""
 
+from dataclasses import replace
+
 import pytest
 
 from oarlock.common.queue.fleet import read_fleet, set_paused
 from oarlock.common.queue.intake import WatchStatus
+from oarlock.common.queue.roster import Member
 from oarlock.web import status
+from oarlock.web.health import fleet_problems
 from oarlock.web.server import Address, Server
 from support import eventually
 
@@ -111,3 +115,28 @@ def test_depth_counts_each_due_and_unclaimed_object_once(staged):
     work = read_fleet(staged.store).work
     assert (work.depth, work.locked, len(work.passes), work.scheduled) == (2493, 7, 7, 0)
     assert work.oldest_due > 0
+
+
+def test_the_depth_of_a_large_backlog_is_close_and_costs_few_commands(staged):
+    redis, queue = staged.store.redis, staged.store.keys.queue
+    redis.zadd(staged.store.keys.lanes, {"any": 0})
+    for band, numbers in {"fresh": range(30_000), "new": range(20_000, 45_000), "resync": range(0, 60_000, 3)}.items():
+        redis.zadd(f"{queue}{band}:any", {str(number): number for number in numbers})
+    assert read_fleet(staged.store).work.depth == pytest.approx(50_000, rel=0.01)
+    assert redis.info("commandstats")["cmdstat_zrange"]["calls"] < 400  # of ten objects each
+
+
+def test_a_queue_that_is_behind_and_a_pass_that_hangs_are_problems(staged):
+    staged.push(["hung", "next"])
+    staged.claims.exchange([], ["any"], 1)
+    fleet = replace(read_fleet(staged.store), members={"node-1": Member("node", 0, threads=1)})
+
+    def said(paused_for=None, **work):
+        problems = fleet_problems(replace(fleet, paused_for=paused_for, work=replace(fleet.work, **work)))
+        return " ".join(problem.text for problem in problems)
+
+    assert said(oldest_due=59) == ""
+    assert "behind by 61 s. Every thread is busy" in said(oldest_due=61)
+    assert "threads are idle" in said(oldest_due=61, locked=0)
+    assert "behind" not in said(oldest_due=61, paused_for=61)
+    assert "team/hung has run for 16 minutes" in said(passes=[fleet.work.passes[0]._replace(age=960)])

@@ -1,30 +1,31 @@
 -- Read how the fleet is doing, at one moment. args: work (whether to look at the queue and the running passes too).
 -- Returns JSON, in which an empty list looks like an empty object.
 
-local MOST_PASSES, CHUNK = 1000, 1000
+local MOST_PASSES, MOST_CHECKS = 1000, 3000
 
--- How many of a lane's objects are due. One that is due in several bands counts once.
-local function count_due(queues)
-  table.sort(queues, function(a, b) return a.due > b.due end)
-  local count = queues[1].due
+-- How many of a lane's objects are due, given its bands with the fullest first. One that is due in several counts once,
+-- which takes a look at each of the others. With a `stride` above 1, a look stands for that many.
+local function count_due(queues, stride)
+  local count, chunk = queues[1].due, stride > 1 and 10 or 1000
+  local span = math.floor(chunk * stride)
   for i = 2, #queues do
-    for first = 0, queues[i].due - 1, CHUNK do
-      local keys, counted = call('ZRANGE', queues[i].name, first, math.min(first + CHUNK, queues[i].due) - 1), {}
+    for first = 0, queues[i].due - 1, span do
+      local covered = math.min(span, queues[i].due - first)
+      local keys = call('ZRANGE', queues[i].name, first, first + math.ceil(covered / stride) - 1)
+      local counted, others = {}, #keys
       for j = 1, i - 1 do
         for k, due in ipairs(call('ZMSCORE', queues[j].name, unpack(keys))) do
-          if due and tonumber(due) <= now then counted[k] = true end
+          if due and not counted[k] and tonumber(due) <= now then counted[k], others = true, others - 1 end
         end
       end
-      for k = 1, #keys do
-        if not counted[k] then count = count + 1 end
-      end
+      count = count + others * covered / #keys
     end
   end
   return count
 end
 
 local function survey_queue()
-  local depth, scheduled, oldest = 0, 0, now
+  local lanes, checks, scheduled, oldest = {}, 0, 0, now
   for _, lane in ipairs(call('ZRANGE', K.lanes, 0, -1)) do
     local queues = {}
     for i, band in ipairs(BANDS) do
@@ -33,15 +34,20 @@ local function survey_queue()
       scheduled = scheduled + call('ZCARD', name) - queues[i].due
       oldest = math.min(oldest, tonumber(call('ZRANGE', name, 0, 0, 'WITHSCORES')[2] or now))
     end
-    depth = depth + count_due(queues)
+    table.sort(queues, function(a, b) return a.due > b.due end)
+    for i = 2, #queues do checks = checks + queues[i].due end
+    lanes[#lanes + 1] = queues
   end
-  return {depth = depth, scheduled = scheduled, oldest = oldest, locked = call('ZCARD', K.running)}
+  -- Redis serves nobody else meanwhile, so a large backlog's overlap is sampled.
+  local depth = 0
+  for _, queues in ipairs(lanes) do depth = depth + count_due(queues, math.max(checks / MOST_CHECKS, 1)) end
+  return {depth = math.floor(depth + 0.5), scheduled = scheduled, oldest = oldest, locked = call('ZCARD', K.running)}
 end
 
 local function survey_passes()
   local passes, running = {}, call('ZRANGE', K.running, 0, MOST_PASSES - 1, 'WITHSCORES')
   for i = 1, #running, 2 do
-    local o = read(K.object .. running[i], 'name', 'owner', 'handler')
+    local o = read(K.object .. running[i], 'name', 'owner', 'slow')
     o.kind, o.since = kind_of(running[i]), tonumber(running[i + 1])
     passes[#passes + 1] = o
   end
