@@ -59,7 +59,13 @@ class Inputs:
 
     def snapshot(self, field: Field = None) -> Snapshot:
         if field not in self._snapshots:
-            self._snapshots[field] = self.storable(self.value(field))
+            value = self.value(field)
+            if field == ("status",) and value and _is_deployment(self.body):
+                # Each record that we write raises its generation, and its controller then reports that here.
+                digest = snapshot({**value, "observedGeneration": None}).digest
+                self._snapshots[field] = Snapshot(digest, value)
+            else:
+                self._snapshots[field] = self.storable(value)
         return self._snapshots[field]
 
     def storable(self, value: Any) -> Snapshot:
@@ -69,6 +75,12 @@ class Inputs:
     def readable(self, stored: Any, field: Field) -> Any:
         """A stored value for a handler's `old`. What has not changed in a Secret is filled in from the present."""
         return _unmask(stored, self.snapshot(field).value, self.value(field)) if self._salt else stored
+
+    def landing(self, patch: Json) -> Json:
+        """A patch with the paths at which the server stores it: a Secret's `stringData` goes into its `data`."""
+        data, text = patch.get("data", {}), patch.get("stringData")
+        moves = self._salt and isinstance(data, dict) and isinstance(text, dict)
+        return {**patch, "data": data | text} if moves else patch
 
     def _mask(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -96,6 +108,10 @@ def join(shown: Json, patch: Json, stored: Json) -> Json:
         else:
             joined[key] = after
     return joined
+
+
+def _is_deployment(body: Json) -> bool:
+    return (body.get("apiVersion"), body.get("kind")) == ("apps/v1", "Deployment")
 
 
 def _without_bookkeeping(annotations: dict[str, str], ignored: Collection[str]) -> dict[str, str]:

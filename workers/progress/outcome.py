@@ -60,7 +60,7 @@ class Outcome:
             return record.with_entry(self.handler, self.entry)
         shown = self.shown
         if self.joins and self.patch:
-            shown = snapshot(join(shown.value, self.patch, stored.snapshot().value))
+            shown = snapshot(join(shown.value, stored.landing(self.patch), stored.snapshot().value))
         if self.entry.owed:
             return record.with_entry(self.handler, replace(self.entry, tried=shown.digest))
         return record.with_entry(self.handler, replace(self.entry, baseline=shown.digest), shown)
