@@ -90,12 +90,15 @@ def admission_settings(server: Any, managed: str | None) -> AdmissionSettings:
     if server.file_check_interval != WebhookServer.file_check_interval:
         no_effect("file_check_interval=", "certificates are read again as soon as they change.")
     password = server.password() if callable(server.password) else server.password
+    host = server.host or server.DEFAULT_HOST
+    from_outside = host and host not in ("localhost", "127.0.0.1", "::1")  # which loopback could not answer
     alike = {each.name for each in dataclasses.fields(AdmissionSettings)} & vars(server).keys()
     return dataclasses.replace(
         AdmissionSettings(**{name: getattr(server, name) for name in alike}),
         managed=managed,
         path=server.path or "",
-        host=server.host or server.DEFAULT_HOST,
+        host=host,
+        addr=server.addr or ("0.0.0.0" if from_outside else None),
         password=password.decode() if isinstance(password, bytes) else password,
         extra_sans=tuple(server.extra_sans),
     )

@@ -100,16 +100,15 @@ def test_a_daemon_is_retried_and_leaves_its_result(pair):
 def test_indices(pair):
     def scenario(side):
         books, views = side.kinds["books"], []
-        for name, change in [
-            ("a", lambda: books.create("a", spec={"shelf": "top"}, labels={"listed": ""})),
-            ("b", lambda: books.create("b", spec={"shelf": "top"})),
-            ("a", lambda: books.patch("a", spec={"shelf": "low"}, labels={"listed": None})),
-            ("b", lambda: books.delete("b")),
+        for name, shelf, change in [
+            ("a", "top", lambda: books.create("a", spec={"shelf": "top"}, labels={"listed": ""})),
+            ("b", "top", lambda: books.create("b", spec={"shelf": "top"})),
+            ("a", "low", lambda: books.patch("a", spec={"shelf": "low"}, labels={"listed": None})),
+            ("b", "none", lambda: books.delete("b")),
         ]:
-            earlier = len(side.seen("reading", name))
             change()
-            view = side.seen("reading", name, earlier + 1)[-1]
-            shelves = [shelf for shelf in view["shelves"] if shelf[0][0] != "other"]
+            view = side.seen(f"reading {shelf}", name, 1)[0]
+            shelves = [entry for entry in view["shelves"] if entry[0][0] != "other"]
             views.append([shelves, [title for title in view["titles"] if title in ("a", "b")]])
         return views, own(side.seen("by_shelf", "a")[0])
 
@@ -121,7 +120,7 @@ def test_indices(pair):
 def test_differs_an_index_has_a_memo_of_its_own(pair):
     def scenario(side):
         side.kinds["books"].create("memo", spec={"shelf": "other"})
-        return side.seen("reading", "memo", 1)[0]["memo"]
+        return side.seen("reading other", "memo", 1)[0]["memo"]
 
     assert pair.each(scenario) == ({"shared": "from startup", "indexed": True}, {"shared": "from startup"})
 

@@ -128,9 +128,13 @@ def titles(name, **_):
 
 
 @kopf.on.event(*BOOKS)
-def reading(name, memo, by_shelf, titles, **_):
+def reading(name, type, spec, memo, by_shelf, titles, **_):
     shelves = sorted([list(key), sorted(store)] for key, store in by_shelf.items())
-    note("reading", name, {"shelves": shelves, "titles": sorted(titles.get(None, [])), "memo": dict(memo)})
+    note(
+        f"reading {'none' if type == 'DELETED' else spec['shelf']}",
+        name,
+        {"shelves": shelves, "titles": sorted(titles.get(None, [])), "memo": dict(memo)},
+    )
 
 
 @kopf.on.create(*BOOKS, labels={"case": "loud"})
