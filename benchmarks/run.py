@@ -117,7 +117,7 @@ def machine() -> str:
         f"{os.cpu_count()} cores ({model[1] if model else platform.machine()}), "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}, Python {platform.python_version()}, "
         f"Kubernetes {_version_of('kube-apiserver')}, Redis {_version_of('redis-server')}, kopf {version('kopf')}, "
-        f"{datetime.date.today()}"
+        f"{datetime.date.today()}, with a load average of {os.getloadavg()[0]:.1f} beforehand"
     )
 
 

@@ -119,11 +119,14 @@ def churn(trial: Trial) -> Figures:
             stage.edit("churn", names[len(names) // 2], step + 1)
             stage.call("DELETE", stage.path("churn", names.pop(0)))
             if time.monotonic() - began >= seconds * (len(samples) + 1) / 5:
-                samples.append(operator.memory().total())
+                samples.append(operator.memory())
                 if len(samples) == 5:
                     break
         handled = len(operator.read()["create"]) + len(operator.journal["update"])
-    return {"minutes": trial.minutes, "handled": handled} | {f"memory_{n}": mb for n, mb in enumerate(samples, 1)}
+    figures = {"minutes": trial.minutes, "handled": handled}
+    for fifth, memory in enumerate(samples, 1):
+        figures |= {f"memory_{fifth}": memory.total()} | {f"memory_{fifth}_{role}": memory[role] for role in memory}
+    return figures
 
 
 def backlog_of(trial: Trial, namespace: str, count: int, **changes: object) -> Figures:
