@@ -13,7 +13,7 @@ from oarlock.common.kube.credentials import Credentials
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.resources import Resource
 from oarlock.workers.events import MOST_PER_OBJECT, MOST_WAITING, Events
-from oarlock.workers.reporting import Reporter
+from oarlock.workers.reporting import EventFeed
 from support import eventually, unique
 
 
@@ -118,14 +118,14 @@ def test_odd_objects_and_messages(events, kube, stored, namespace):
 
 def test_log_lines_are_posted_from_the_level_up_until_closed(api, stored, namespace):
     body = {"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": "a", "uid": "1"}}
-    log, reporter = ObjectLogger(Resource("", "v1", "pods"), body), Reporter()
-    reporter.start(api, "tester", logging.ERROR)
+    log, feed = ObjectLogger(Resource("", "v1", "pods"), body), EventFeed()
+    feed.start(api, "tester", logging.ERROR)
     log.warning("too low")
     log.error("high %s", "enough")
     oarlock.info(body, reason="Outside", message="no handler")
-    reporter.close()
+    feed.close()
     eventually(lambda: counts(stored) == {"high enough": 1, "no handler": 1})
-    assert reporter not in logging.getLogger("oarlock.objects").filters
+    assert feed not in logging.getLogger("oarlock.objects").filters
     with pytest.raises(UsageError, match="only while the operator runs"):
         oarlock.info(body, reason="Late")
 

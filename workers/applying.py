@@ -14,6 +14,7 @@ import orjson
 
 from oarlock._children import append_owner_reference
 from oarlock._context import Call
+from oarlock._handlers import Trigger
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.discovery import Discovery
@@ -57,7 +58,7 @@ class Applier:
             if owned and (before.get("uid") != metadata["uid"] or "awaited" in before):
                 receipt["awaited"] = [resource.id, call.handler.id, time.time()]
             _keep(call.receipts, key, receipt)
-        if adopt:
+        if adopt and call.handler.trigger is not Trigger.DAEMON:  # its one call would collect these for ever
             call.applied.append([resource.api_version, resource.plural, namespace or "", name, body["metadata"]["uid"]])
         return body
 

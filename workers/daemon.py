@@ -20,7 +20,7 @@ from oarlock.common.resources import Json
 from oarlock.workers.arguments import copied, try_arguments
 from oarlock.workers.progress.outcome import Outcome, after_failure, is_ignored
 from oarlock.workers.progress.record import BLANK, Cause
-from oarlock.workers.results import log_failure, safe_message, store_result
+from oarlock.workers.results import log_failure, store_result
 from oarlock.workers.stopped import AsyncStopped, Signal, SyncStopped, is_async
 
 if TYPE_CHECKING:
@@ -205,7 +205,7 @@ class Daemon:
     def _failed(self, error: BaseException) -> float | None:
         """Returns the seconds until the next try, if there is one."""
         handler, now = self.handler, time.time()
-        message = safe_message(self._resource, self._body, error)
+        message, secret = self._runtime.services.explain(self._resource, self._body, error)
         self._send_patch_if_possible()
         pause = None
         if is_ignored(handler, error):
@@ -224,13 +224,7 @@ class Daemon:
                 pause = max(entry.next - now, 0.0)
                 what, counted = f"failed, and is tried again in {pause:.1f} s", "retrying"
                 self._runtime.metrics.retries.labels(self._resource.id).inc()
-        log_failure(
-            self._logger,
-            error,
-            f"Daemon {handler.id!r} {what}: {message}",
-            secret=self._resource.secret,
-            final=pause is None,
-        )
+        log_failure(self._logger, error, f"Daemon {handler.id!r} {what}: {message}", secret=secret, final=pause is None)
         self._count(counted)
         return pause
 
@@ -244,7 +238,7 @@ class Daemon:
         try:
             self._send_patch()
         except NotJson as error:
-            message = safe_message(self._resource, self._body, error)
+            message, _ = self._runtime.services.explain(self._resource, self._body, error)
             self._logger.error("The patch of daemon %r is dropped: %s", self.handler.id, message)
 
     def _clear_trouble(self) -> None:

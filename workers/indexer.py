@@ -18,7 +18,7 @@ from oarlock.workers.kinds import Kind
 from oarlock.workers.progress.matching import matches_state
 from oarlock.workers.progress.outcome import after_failure, is_ignored
 from oarlock.workers.progress.record import BLANK, Entry
-from oarlock.workers.results import log_failure, safe_message
+from oarlock.workers.results import log_failure
 
 if TYPE_CHECKING:
     from oarlock.workers.runtime import Runtime
@@ -77,7 +77,7 @@ class Indexer:
             table.remove(key)
         except BaseException as error:
             handler = replace(handler, errors=handler.errors or ErrorsMode.IGNORED)
-            message = safe_message(kind.resource, body, error)
+            message, secret = runtime.services.explain(kind.resource, body, error)
             if is_ignored(handler, error):
                 what, counted = "keeps what it had for this object", "ignored"
             else:
@@ -86,9 +86,7 @@ class Indexer:
                 self._note(key, handler.id, entry)
                 until = "for good" if entry.next is None else f"for {entry.next - now:.1f} s"
                 what, counted = f"leaves this object out {until}", "failed" if entry.failed else "retrying"
-            log_failure(
-                logger, error, f"Index {handler.id!r} failed, and {what}: {message}", secret=kind.resource.secret
-            )
+            log_failure(logger, error, f"Index {handler.id!r} failed, and {what}: {message}", secret=secret)
             runtime.metrics.handler_calls.labels(kind.id, handler.id, counted).inc()
 
     def _call(self, kind: Kind, handler: Handler, body: Json, arguments: dict[str, Any]) -> Any:

@@ -15,7 +15,7 @@ from oarlock.workers.secrecy import scrub
 _MOST_READERS = 256
 
 
-class Reporter:
+class EventFeed:
     def __init__(self) -> None:
         self._events = Events()
         self._level: int | None = None

@@ -1,6 +1,7 @@
 """What the runtime does on behalf of handlers."""
 
 import builtins
+import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,10 +11,11 @@ from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.discovery import Discovery
-from oarlock.common.resources import Json
+from oarlock.common.resources import Json, Resource
 from oarlock.workers.applying import Applier
 from oarlock.workers.links import link_handlers
-from oarlock.workers.reporting import Reporter
+from oarlock.workers.reporting import EventFeed
+from oarlock.workers.results import safe_message
 from oarlock.workers.watched import Reader, place
 
 if TYPE_CHECKING:
@@ -24,11 +26,11 @@ class Services:
     """It is made before the startup handlers run, started once there is an `Api`, and bound if there is a Redis."""
 
     def __init__(self) -> None:
-        self._reporter = Reporter()
+        self._feed = EventFeed()
         self._started = False
 
     def start(self, api: Api, operator: str, settings: Settings) -> None:
-        self._reporter.start(api, operator, settings.events_level)
+        self._feed.start(api, operator, settings.events_level)
         self._discovery = Discovery(api)
         self._reader = Reader(api)
         self._applier = Applier(api, self._discovery, self._reader, operator)
@@ -40,14 +42,20 @@ class Services:
         return link_handlers(runtime.program.registry.handlers)
 
     def close(self) -> None:
-        self._reporter.close()
+        self._feed.close()
 
     def post_event(self, reference: Json, *, type: str, reason: str, message: str) -> None:
-        self._reporter.post(reference, type=type, reason=reason, message=message)
+        self._feed.post(reference, type=type, reason=reason, message=message)
 
     def scrubbed(self, uid: str, text: str) -> str:
         """The text without the data of the Secrets that this object's handlers have been given."""
-        return self._reporter.scrubbed(uid, text)
+        return self._feed.scrubbed(uid, text)
+
+    def explain(self, resource: Resource, body: Json, error: BaseException) -> tuple[str, bool]:
+        """A handler's error without any Secret's data, and whether its trace may hold some."""
+        uid, trace = body["metadata"].get("uid", ""), "".join(traceback.format_exception(error))
+        message = self.scrubbed(uid, safe_message(resource, body, error))
+        return message, resource.secret or self.scrubbed(uid, trace) != trace
 
     def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool) -> Json:
         self._require_start("apply")
@@ -83,5 +91,5 @@ class Services:
 
     def _handed(self, call: Call, body: Json) -> Json:
         if call.body and (body.get("apiVersion"), body.get("kind")) == ("v1", "Secret"):
-            self._reporter.withhold(call.body, body)
+            self._feed.withhold(call.body, body)
         return body

@@ -64,7 +64,15 @@ HANDLERS = """
         for owner in hosts.get(spec["host"], ()):
             raise oarlock.AdmissionError(f"taken by {owner}")
 
-    @oarlock.on.validate("", "v1", "secrets", operation="CREATE")
+    @oarlock.on.validate(*$widgets, operation="CREATE", when=lambda spec, **_: "peer" in spec)
+    def read(spec, **_):
+        if secret := oarlock.get("secrets", spec["peer"]):
+            raise ValueError(secret["data"]["key"])
+        peer = oarlock.get($widgets, spec["peer"])
+        names = [widget["metadata"]["name"] for widget in oarlock.list($widgets, labels={"peer": "yes"})]
+        raise oarlock.AdmissionError(f"{peer and peer['spec']['size']} in {names}")
+
+    @oarlock.on.validate("", "v1", "secrets", operation="CREATE", labels={"read": oarlock.ABSENT})
     def leak(body, **_):
         raise ValueError(base64.b64decode(body["data"]["key"]).decode())
 """
@@ -165,6 +173,22 @@ def test_handlers_see_the_indices(served):
     second = json.dumps(review(served, {"host": "h"}))
     eventually(lambda: b"taken by first" in post(served, second, "/hooks/unique_host")[1])
     assert "taken by first" in refusal(served.widgets.create, "second", spec={"host": "h"})[1]
+
+
+def test_get_and_list_look_in_the_requests_namespace(served):
+    served.widgets.create("peer", spec={"size": 3}, labels={"peer": "yes"})
+    assert "3 in ['peer']" in refusal(served.widgets.create, "reader", spec={"peer": "peer"})[1]
+    assert "None in ['peer']" in refusal(served.widgets.create, "reader", spec={"peer": "absent"})[1]
+    _, reply = post(served, json.dumps(review(served, {"peer": "peer"})), "/hooks/read")  # its object names none
+    assert b"3 in ['peer']" in reply
+
+
+def test_a_secret_that_a_handler_got_reaches_neither_the_caller_nor_the_log(served, kube):
+    secrets = kube.kind("v1", "Secret", served.fleet.namespace)
+    encoded = secrets.create("read", labels={"read": "yes"}, stringData={"key": "open sesame"})["data"]["key"]
+    _, message = refusal(served.widgets.create, "reader", spec={"peer": "read"})
+    assert "[withheld]" in message
+    assert encoded not in message + served.fleet.log
 
 
 def test_other_namespaces_are_left_alone(served, kube):

@@ -75,6 +75,10 @@ HANDLERS = """
     def hopeless(**_):
         raise oarlock.PermanentError("never")
 
+    @case("quoting")
+    def quoting(**_):
+        raise ValueError(oarlock.get("secrets", "quoted")["data"]["key"])
+
     @case("unwritable", retries=1)
     def unwritable(**_):
         return object()
@@ -186,6 +190,16 @@ def test_a_permanent_failure_waits_for_a_retry(create, widgets, fleet):
     fleet.wait_for_calls("hopeless", 2)
     widgets.wait_for_state("permanent", "Failed")
     consistently(lambda: [call.retry for call in fleet.calls("hopeless")] == [0, 0], 0.5)
+
+
+def test_an_error_that_quotes_a_secret_is_scrubbed(create, widgets, fleet, kube):
+    secret = kube.kind("v1", "Secret", widgets.namespace).create("quoted", stringData={"key": "open sesame"})
+    create("quoting")
+    shown = repr(widgets.wait_for_state("quoting", "Retrying"))
+    fleet.wait_for_log("Daemon 'quoting' failed")
+    assert "[withheld]" in shown
+    assert secret["data"]["key"] not in shown + fleet.log
+    widgets.delete("quoting")
 
 
 def test_a_result_that_is_not_json_is_a_failure(create, widgets):

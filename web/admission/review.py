@@ -4,8 +4,9 @@ import base64
 import logging
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import orjson
@@ -71,18 +72,22 @@ class Reviewer:
             "warnings": warnings,
         }
 
+        # `oarlock.get` and `oarlock.list` look beside this.
+        subject = {**body, "metadata": metadata | {key: value for key, value in identity.items() if value}}
+        scrubbed = partial(runtime.services.scrubbed, metadata.get("uid", ""))
+
         response: Json = {"allowed": True}
         for handler in (handler for handler in handlers if _is_for(handler, resource, request)):
             started, outcome = time.monotonic(), "succeeded"
             try:
                 if not matches_state(handler, body, lambda: arguments):
                     continue
-                self._call(handler, resource, body, arguments)
+                self._call(handler, resource, subject, arguments)
                 response |= self._patch(handler, new, arguments, logger)
             except (Exception, SystemExit) as error:
                 outcome = "refused" if isinstance(error, AdmissionError) else "failed"
-                response = _refusal(error)
-                _log_refusal(logger, handler, error, [b for b in (old, new) if b] if resource.secret else [])
+                response = _refusal(error, scrubbed)
+                _log_refusal(logger, handler, error, scrubbed, [b for b in (old, new) if b] if resource.secret else [])
             runtime.metrics.handler_calls.labels(resource.id, handler.id, outcome).inc()
             runtime.metrics.handler_seconds.labels(resource.id, handler.id).observe(time.monotonic() - started)
             break
@@ -116,15 +121,18 @@ def _is_for(handler: Handler, resource: Resource, request: Json) -> bool:
     return request["operation"] in operations_of(handler) and handler.subresource in ("*", subresource)
 
 
-def _refusal(error: BaseException) -> Json:
+def _refusal(error: BaseException, scrubbed: Callable[[str], str]) -> Json:
     code = error.code if isinstance(error, AdmissionError) else None
     valid = isinstance(code, int) and 400 <= code <= 599
-    return {"allowed": False, "status": {"message": _text(error) or repr(error), "code": code if valid else 500}}
+    message = scrubbed(_text(error) or repr(error))
+    return {"allowed": False, "status": {"message": message, "code": code if valid else 500}}
 
 
-def _log_refusal(logger: ObjectLogger, handler: Handler, error: BaseException, secrets: list[Json]) -> None:
+def _log_refusal(
+    logger: ObjectLogger, handler: Handler, error: BaseException, scrubbed: Callable[[str], str], secrets: list[Json]
+) -> None:
     deliberate = isinstance(error, TemporaryError | PermanentError)
-    text = _text(error) if deliberate else "".join(traceback.format_exception(error))
+    text = scrubbed(_text(error) if deliberate else "".join(traceback.format_exception(error)))
     for secret in secrets:
         text = scrub(text, {"metadata": {}} | secret)
     if deliberate:
