@@ -30,13 +30,18 @@ class JobsRole(Role):
         self._options = options
         self._code = code
         self._beside_workers = beside_workers
+        self._patient = bool(code.webhook and code.webhook.dev)  # a refusal waits for the next save
+
+    def refused(self, message: str) -> None:
+        if not self._patient:
+            raise UsageError(message)
 
     def main(self, link: Link) -> None:
         options = self._options
         try:
             registry, dialect, credentials = self._code.load()
         except UsageError as error:
-            if not self._beside_workers:
+            if self._patient or not self._beside_workers:
                 raise
             logger.error("%s", error)
             raise SystemExit(1) from None
