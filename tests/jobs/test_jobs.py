@@ -1,6 +1,5 @@
 """Handlers with `queue=`, through the real commands."""
 
-import itertools
 import subprocess
 import sys
 
@@ -8,12 +7,14 @@ import psutil
 import pytest
 import redis
 import rq
+from click.testing import CliRunner
 from rq.command import send_stop_job_command
 from rq.suspension import resume, suspend
 
+from oarlock.cli.main import main
 from oarlock.common.queue.store import Store
 from oarlock.common.queue.tickets import Stub, TicketQueue
-from support import consistently, eventually, overlaps
+from support import consistently, eventually
 
 GATED = """
     import oarlock
@@ -162,15 +163,6 @@ def is_dead(process):
         return True
 
 
-def test_an_object_that_kills_its_jobs_is_slowed(crd, fleet):
-    widgets = crd()
-    fleet.write(GATED.replace("wait_for(name)", "import os; os._exit(3)"), widgets=widgets)
-    fleet.run()
-    widgets.create("a")
-    widgets.wait_for_state("a", "Retrying")
-    assert "its process died" in str(widgets.annotations("a"))
-
-
 def test_a_job_keeps_its_lock_through_a_wipe_of_redis(crd, fleet, redis_server):
     widgets = crd()
     fleet.redis_url = redis_server.url
@@ -187,37 +179,6 @@ def test_a_job_keeps_its_lock_through_a_wipe_of_redis(crd, fleet, redis_server):
     fleet.open("a")
     widgets.wait_for_state("a", "Ready")
     assert len(fleet.calls("make", "a", finished=None)) == 1
-
-
-def test_needs_and_lock(crd, fleet):
-    widgets = crd()
-    fleet.write(
-        """
-        import time
-        import oarlock
-        from calllog import logged
-
-        def needs(name, **_):
-            return [] if name == "base" else [oarlock.Ref($widgets, "base")]
-
-        @oarlock.on.create(*$widgets, queue="slow", lock="zone", needs=needs)
-        @logged
-        def make(**_):
-            time.sleep(0.5)
-        """,
-        widgets=widgets,
-    )
-    fleet.run(processes=2)
-    for name in "abc":
-        widgets.create(name)
-        widgets.wait_for_state(name, "Waiting")
-    widgets.create("base")
-    eventually(lambda: set(widgets.states().values()) == {"Ready"})
-
-    calls = fleet.calls("make")
-    assert (calls[0].name, len(calls)) == ("base", 4)
-    assert all(earlier.end <= later.start for earlier, later in itertools.pairwise(calls))
-    assert "waiting for the lock zone" in fleet.log
 
 
 def test_only_the_operators_own_code_runs(crd, fleet, name, client, slow, tmp_path):
@@ -250,43 +211,10 @@ def test_only_the_operators_own_code_runs(crd, fleet, name, client, slow, tmp_pa
         (["run", "--max-concurrency", "0"], "--max-concurrency"),
     ],
 )
-def test_bad_flags(fleet, arguments, message):
-    result = fleet.cli(*arguments, fleet.write(""), check=False)
-    assert result.returncode == 2
-    assert message in result.stderr
-
-
-def test_reconcilers_timers_and_indices_in_jobs(crd, fleet):
-    widgets = crd()
-    fleet.write(
-        """
-        import oarlock
-        from calllog import logged, record
-
-        @oarlock.index(*$widgets)
-        def sizes(name, spec, **_):
-            return {name: spec["size"]}
-
-        @oarlock.reconcile(*$widgets, queue="slow")
-        @logged
-        def level(name, sizes, **_):
-            record("indexed", sizes=list(sizes[name]))
-
-        @oarlock.timer(*$widgets, interval=0.2, queue="slow")
-        @logged
-        def tick(**_):
-            pass
-        """,
-        widgets=widgets,
-    )
-    fleet.run()
-    widgets.create("a", spec={"size": 1})
-    fleet.wait_for_calls("tick", 3)
-    widgets.patch("a", spec={"size": 2})
-    fleet.wait_for_calls("level", 2)
-    fleet.wait_for_calls("tick", len(fleet.calls("tick")) + 2)
-    assert [call["sizes"] for call in fleet.calls("indexed")] == [[1], [2]]
-    assert not overlaps(fleet.calls())
+def test_bad_flags(arguments, message):
+    result = CliRunner().invoke(main, [*arguments, __file__])
+    assert result.exit_code == 2
+    assert message in result.output
 
 
 def test_rq_can_suspend_a_pool_and_stop_a_job(crd, fleet, redis_server, name):

@@ -94,30 +94,16 @@ def test_back_offs_waits_and_failures(start):
     assert "Handler 'make' failed, and is tried again" in log
 
 
-def test_a_running_handler_and_an_exit_are_named(start):
+def test_a_missing_kind_a_running_handler_and_an_exit_are_named(start):
     operator = start("""
+        @oarlock.on.create("late.kit.example.dev", "v1", "widgets")
+        def make(**_): ...
+
         @oarlock.on.create("configmaps")
         def hang(**_):
             import os
             print("hanging in", os.getpid(), end=".")
             time.sleep(3600)
-    """)
-    operator.apply(config_map("a"))
-    pid = operator.wait_for(lambda: re.findall(r"hanging in (\d+)\.", operator.log)[0])
-    with pytest.raises(NotSettled, match="/a is being handled"):
-        operator.settle(timeout=0.2)
-    with pytest.raises(NotSettled, match=r"the condition raises KeyError\('status'\)"):
-        operator.wait_for(lambda: operator.get("configmaps", "a")["status"], timeout=0)
-
-    os.kill(psutil.Process(int(pid)).ppid(), signal.SIGKILL)
-    with pytest.raises(NotSettled, match="has exited with status -9"):
-        operator.settle()
-
-
-def test_a_missing_kind_is_named_and_then_picked_up(start):
-    operator = start("""
-        @oarlock.on.create("late.kit.example.dev", "v1", "widgets")
-        def make(**_): ...
     """)
     with pytest.raises(NotSettled, match=r"the cluster has no kind .*widgets.*: apply its CRD"):
         operator.settle(timeout=0)
@@ -134,3 +120,14 @@ def test_a_missing_kind_is_named_and_then_picked_up(start):
     )
     operator.settle()
     assert [call.name for call in operator.calls()] == ["a"]
+
+    operator.apply(config_map("a"))
+    pid = operator.wait_for(lambda: re.findall(r"hanging in (\d+)\.", operator.log)[0])
+    with pytest.raises(NotSettled, match="/a is being handled"):
+        operator.settle(timeout=0.2)
+    with pytest.raises(NotSettled, match=r"the condition raises KeyError\('status'\)"):
+        operator.wait_for(lambda: operator.get("configmaps", "a")["status"], timeout=0)
+
+    os.kill(psutil.Process(int(pid)).ppid(), signal.SIGKILL)
+    with pytest.raises(NotSettled, match="has exited with status -9"):
+        operator.settle()

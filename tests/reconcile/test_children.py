@@ -39,6 +39,11 @@ SOURCE = """
             oarlock.apply({**manifest, "stringData": {"key": "hunter" + "2"}})
         if "manifest" in spec:
             oarlock.apply(spec["manifest"])
+        if "pin" in spec:
+            pin = {"pin": int(spec["pin"][::-1])}
+            oarlock.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "pin"}, "stringData": pin})
+        if "requeue" in spec:
+            return oarlock.Requeue(**spec["requeue"])
         if spec.get("fail"):
             raise ValueError(secret["data"] if "secret" in spec else "asked to")
 """
@@ -159,6 +164,25 @@ def test_only_what_an_earlier_success_applied_is_pruned(world):
     assert not {"dropped", "by-a-failure"} & left
 
 
+def test_a_requeue_prunes_only_when_it_says_so(world):
+    create(world, "halting", maps=["halting-1", "halting-2", "halting-3"])
+    world.widgets.patch("halting", spec={"maps": ["halting-1"], "requeue": {"after": 600}})
+    world.settle()
+    assert world.maps.find("halting-2")
+    assert world.maps.find("halting-3")
+
+    world.widgets.patch("halting", spec={"maps": ["halting-1", "halting-2"], "requeue": {"prune": True}})
+    world.maps.wait_until_gone("halting-3")
+    assert world.maps.find("halting-2")
+
+
+@pytest.mark.parametrize("after", ["5s", -1])
+def test_a_bad_requeue_fails_the_call(world, after):
+    name = f"after-{after}"
+    world.widgets.create(name, spec={"requeue": {"after": after}})
+    assert "Requeue takes after= as a number" in repr(world.widgets.wait_for_state(name, "Retrying"))
+
+
 def test_reads_are_never_older_than_an_apply(world):
     create(world, "lagging", maps=["lagging"])
     world.widgets.patch("lagging", spec={"text": "new", "maps": ["lagging", "lagging-2"], "gate": "lagging"})
@@ -216,6 +240,13 @@ def test_an_error_that_quotes_a_secret_is_scrubbed(world):
     shown = repr(world.widgets.wait_for_state("quoting", "Retrying"))
     assert "[withheld]" in shown
     assert encoded not in shown + world.fleet.log
+
+
+def test_a_value_that_the_server_refuses_in_a_secret_is_not_quoted(world):
+    world.widgets.create("mistyped", spec={"pin": "987654321"})
+    shown = repr(world.widgets.wait_for_state("mistyped", "Retrying"))
+    assert "secrets/pin was refused" in shown
+    assert "123456789" not in shown + world.fleet.log
 
 
 def test_a_poke_that_redis_refuses_is_repeated(world):
