@@ -5,7 +5,7 @@ import json
 
 import redis
 
-from support import eventually
+from support import consistently, eventually
 
 PASSWORD = "hunter2-hunter2"
 
@@ -73,3 +73,61 @@ def test_replicasets_have_annotations_of_their_own_and_cluster_scoped_kinds_work
     eventually(lambda: replicasets.annotations("rs")[f"{fleet.name}.oarlock.dev/state-rs"] == "Ready")
     kube.kind("v1", "Namespace").wait_for_state(other, "Ready")
     assert sorted(call.name for call in fleet.calls()) == sorted(["rs", other])
+
+
+def test_a_patch_of_string_data_does_not_wake_its_own_handler(fleet, kube, namespace):
+    secrets = kube.kind("v1", "Secret", namespace)
+    fleet.write(
+        """
+        import uuid
+        import oarlock
+        from calllog import logged
+
+        @oarlock.on.update("secrets")
+        @logged
+        def rotate(patch, **_):
+            patch["stringData"] = {"token": str(uuid.uuid4())}
+        """
+    )
+    fleet.run()
+    secrets.create("db", data={"user": encoded("admin")})
+    secrets.wait_for_state("db", "Ready")
+    secrets.patch("db", labels={"rotate": "now"})
+
+    eventually(lambda: secrets.get("db")["data"]["token"])
+    consistently(lambda: len(fleet.calls("rotate")) == 1, 1)
+
+
+def test_a_deployments_status_does_not_change_by_the_generation_that_our_record_has_raised(fleet, kube, namespace):
+    deployments = kube.kind("apps/v1", "Deployment", namespace)
+    fleet.write(
+        """
+        import oarlock
+        from calllog import logged
+
+        @oarlock.on.field("deployments", field="status")
+        @logged("new")
+        def follow(**_):
+            pass
+        """
+    )
+    fleet.run()
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "none"}]}}
+    spec = {"replicas": 0, "paused": True, "selector": {"matchLabels": {"a": "b"}}, "template": template}
+    deployments.create("d", spec=spec)
+
+    def report(**status):  # as its controller does
+        deployments.patch_status("d", {"observedGeneration": deployments.get("d")["metadata"]["generation"], **status})
+
+    def calls():
+        return [call for call in fleet.calls("follow") if call.values["new"].get("collisionCount")]
+
+    def stays_quiet():
+        report()
+        return len(calls()) <= 2  # a controller manager that another test has started adds a condition
+
+    deployments.wait_for_state("d", "Ready")
+    report(collisionCount=1)
+    eventually(calls)
+    consistently(stays_quiet, 2)
+    assert all("observedGeneration" in call.values["new"] for call in calls())
