@@ -191,7 +191,7 @@ class Pass:
         subject, task = self.subject, attempt.task
         with self._turn:
             subject.slow = True
-            if self.attempt is attempt and not task.entry.error:
+            if self.attempt is attempt and not (task.entry.error or self.overran):
                 shown = subject.inputs.snapshot(task.handler.field).digest
                 entry = replace(task.entry.calm(), owed=task.cause, tried=shown)
                 try:
