@@ -55,7 +55,7 @@ class _Assessment:
             if self.record.created or any(self._wants(h) for h in self.handlers if h.trigger not in _BACKGROUND):
                 self._follow_changes()
             self._consider(self._tick, Trigger.TIMER)
-            self.daemons = [h for h in self.handlers if h.trigger is Trigger.DAEMON and self._wants(h)]
+            self._consider(self._daemon, Trigger.DAEMON)
             finalizer = bool(self.daemons) or any(
                 self._wants(h) for h in self.handlers if h.trigger is Trigger.DELETE and not h.optional
             )
@@ -148,6 +148,12 @@ class _Assessment:
                 at = max(at or 0, edited_at + handler.idle)
         return None if at is None else replace(task, at=at, routine=True)
 
+    def _daemon(self, handler: Handler, entry: Entry) -> Task | None:
+        """It runs beside the passes, and has a task only if its filter raises."""
+        if matches_state(handler, self.inputs.body, self._arguments(None)):
+            self.daemons.append(handler)
+        return None
+
     def _consider(self, judge: Callable[[Handler, Entry], Task | None], *triggers: Trigger) -> None:
         for handler in self.handlers:
             if handler.trigger in triggers:
@@ -229,8 +235,7 @@ class _Assessment:
 
     def _wants(self, handler: Handler) -> bool:
         """Whether the object is any of this handler's business. If a filter raises, it may be."""
-        present = self.inputs.value(handler.field)
-        arguments = self._arguments(None if handler.trigger in _BACKGROUND else Change(Reason.CREATE, None, present))
+        arguments = self._arguments(Change(Reason.CREATE, None, self.inputs.value(handler.field)))
         try:
             # What only a later change can meet must not hide the object, or that change would have no baseline.
             if handler.trigger in FOLLOWERS and judges_change(handler):
