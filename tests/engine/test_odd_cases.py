@@ -58,11 +58,16 @@ HANDLERS = """
         api.delete_namespaced_custom_object(resource.group, resource.version, namespace, resource.plural, name)
         return "done"
 
+    @oarlock.daemon(*$guarded, when=lambda spec, **_: spec["enabled"])
+    @logged
+    def guard(stopped, **_):
+        stopped.wait()
+
     @oarlock.on.create("configmaps", backoff=600)
     def set_port(patch, **_):
         patch["data"] = {"port": 80}
 """
-KINDS = ["grown", "differing", "equal", "valued", "lists", "resumed", "finalized", "doomed", "replaced"]
+KINDS = ["grown", "differing", "equal", "valued", "lists", "resumed", "finalized", "doomed", "replaced", "guarded"]
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +97,19 @@ def test_a_filter_on_the_change_does_not_hide_the_object_until_then(running, nam
     kinds[name].patch(name, spec={"size": 2})
 
     eventually(lambda: [call for call in fleet.calls("resize", name) if call.values == {"old": 1, "new": 2}])
+
+
+def test_a_daemon_whose_filter_raises_does_not_start_and_shows_why(running):
+    fleet, guarded = running[0], running[1]["guarded"]
+    guarded.create("guarded", spec={})
+    eventually(lambda: guarded.state("guarded") or fleet.calls("guard", finished=None))
+
+    assert not fleet.calls("guard", finished=None)
+    assert guarded.state("guarded") == "Retrying"
+    assert "KeyError" in guarded.annotations("guarded")[f"{fleet.name}.oarlock.dev/progress"]
+    guarded.patch("guarded", spec={"enabled": True})
+    fleet.wait_for_calls("guard", finished=None)
+    guarded.wait_for_state("guarded", "Ready")
 
 
 def test_a_patch_function_does_not_swallow_an_edit_of_the_same_list(running):
