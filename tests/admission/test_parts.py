@@ -23,7 +23,7 @@ from oarlock.web.admission.webhooks import slugs
 from oarlock.web.server import Address, Server
 
 
-@given(st.sets(st.text("aA_-/.é", min_size=1, max_size=4) | st.text(min_size=1)))
+@given(st.sets(st.text("aA_-/.é", min_size=1, max_size=4) | st.text("aZ09-_/ \n\0ßİ😀", min_size=1, max_size=80)))
 def test_each_id_gets_a_dns_label_of_its_own(ids):
     labels = list(slugs(SimpleNamespace(id=id) for id in ids).values())
     assert len(set(labels)) == len(ids)

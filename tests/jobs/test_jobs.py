@@ -224,7 +224,7 @@ def test_rq_can_suspend_a_pool_and_stop_a_job(crd, fleet, redis_server, name):
     with redis.Redis.from_url(fleet.redis_url) as client:
         suspend(client)
         fleet.run()
-        (worker,) = eventually(lambda: [each for each in rq.Worker.all(client) if each.state == "suspended"])
+        (worker,) = eventually(lambda: [each for each in rq.Worker.all(client) if each.get_state() == "suspended"])
         widgets.create("a")
         queue = rq.Queue(f"{name}.slow", connection=client, serializer="json")
         (ticket,) = eventually(lambda: queue.job_ids)

@@ -3,16 +3,19 @@
 import itertools
 
 import psutil
-import pytest
+from keyed_queue.bench import Bench, take
 
+from oarlock.common.queue.claims import Release
 from support import consistently, eventually
 
+# The limit passes just before the pass would show as Processing, which must not erase the failure.
 HANGS = """
     import re, subprocess, time
     import oarlock
     from calllog import logged, record, wait_for
 
-    @oarlock.on.create(*$widgets, labels={"hangs": "yes"}, queue=$queue, time_limit=1, backoff=0.1)
+    @oarlock.on.create(*$widgets, id="there", labels={"hangs": "job"}, queue="slow", time_limit=0.9, backoff=0.1)
+    @oarlock.on.create(*$widgets, id="here", labels={"hangs": "worker"}, time_limit=0.9, backoff=0.1)
     @logged
     def hang(retry, spec, **_):
         if retry == 0:
@@ -35,29 +38,32 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.parametrize("queue", ["slow", None])
-def test_a_hung_handler_is_ended_and_tried_again(crd, fleet, queue):
+def test_a_hung_handler_is_ended_and_tried_again(crd, fleet):
+    """In a job and in a worker, side by side."""
     widgets = crd()
-    fleet.write(HANGS, widgets=widgets, queue=queue)
+    fleet.write(HANGS, widgets=widgets)
     fleet.run()
-    for name, gil in {"asleep": False, "holding-the-gil": True}.items():
-        widgets.create(name, spec={"gil": gil}, labels={"hangs": "yes"})
-        widgets.wait_for_state(name, "Ready")
-
-        hung, second = fleet.calls("hang", name, finished=None)
-        assert [(call.retry, bool(call.end)) for call in (hung, second)] == [(0, False), (1, True)]
-        assert not is_running(hung.pid)
-        assert not is_running(fleet.calls("child", name)[0]["child"])
-    assert fleet.log.count("ran longer than its time_limit of 1 s") == 2
+    for how, gil in {"asleep": False, "holding-the-gil": True}.items():
+        names = {f"{place}-{how}": place for place in ("job", "worker")}
+        for name, place in names.items():
+            widgets.create(name, spec={"gil": gil}, labels={"hangs": place})
+            fleet.wait_for_calls("child", name=name)
+        for name in names:
+            widgets.wait_for_state(name, "Ready")
+            hung, second = fleet.calls("hang", name, finished=None)
+            assert [(call.retry, bool(call.end)) for call in (hung, second)] == [(0, False), (1, True)]
+            assert not is_running(hung.pid)
+            assert not is_running(fleet.calls("child", name)[0]["child"])
+    assert fleet.log.count("ran longer than its time_limit of 0.9 s") == 4
 
 
 def test_a_worker_is_replaced_only_once_its_other_handlers_have_finished(crd, fleet):
     widgets = crd()
-    fleet.write(HANGS, widgets=widgets, queue=None)
+    fleet.write(HANGS, widgets=widgets)
     fleet.run(grace=1)
     widgets.create("other", labels={"hangs": "no"})
     (bystander,) = fleet.wait_for_calls("bystander", finished=False)
-    widgets.create("a", spec={"gil": False}, labels={"hangs": "yes"})
+    widgets.create("a", spec={"gil": False}, labels={"hangs": "worker"})
     widgets.wait_for_state("a", "Retrying")
     consistently(lambda: is_running(bystander.pid) and not fleet.calls("hang"), 2.5)
 
@@ -95,6 +101,28 @@ def test_max_concurrency_holds_across_supervisors_and_jobs(crd, fleet):
     calls = fleet.wait_for_calls("make", 12)
     steps = sorted([(call.start, 1) for call in calls] + [(call.end, -1) for call in calls])
     assert max(itertools.accumulate(step for _, step in steps)) == 3
+
+
+def test_at_the_limit_jobs_and_workers_take_turns(client):
+    bench = Bench(client)
+    worker, job = bench.worker(limit=1), bench.worker(limit=1)
+    for number in range(4):
+        bench.push(f"backlog-{number}", 1)
+    bench.push("ticketed", 1, lane="elsewhere")
+
+    def after(claims, held=(), *, count=0, key=None):
+        bench.advance(0.01, worker, job)
+        releases = [Release(claim, claim.version) for claim in held]
+        return (claims.claim(key) if key else claims.exchange(releases, ["any"], count)).claims
+
+    held = take(worker)
+    assert after(job, key="widgets/ticketed") == []
+    assert after(worker, held, count=10) == []
+    (ticketed,) = after(job, key="widgets/ticketed")
+    after(job, [ticketed])
+    assert after(job, key="widgets/ticketed") == []
+    assert len(after(worker, count=10)) == 1
+    bench.wipe()
 
 
 def test_api_qps_holds_across_supervisors_and_covers_the_handlers_clients(crd, fleet):
