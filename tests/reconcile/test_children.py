@@ -8,6 +8,7 @@ from support import eventually
 
 KINDS = {"widgets": {}}
 SOURCE = """
+    import time
     import oarlock
     from calllog import is_open, logged, record, wait_for
 
@@ -27,6 +28,8 @@ SOURCE = """
         if "gate" in spec:
             wait_for(spec["gate"])
         data = {"text": spec.get("text", "right")}
+        if spec.get("restless"):
+            data["now"] = str(time.time())
         if "secret" in spec:
             secret = oarlock.get("secrets", spec["secret"])
             data["version"] = secret["metadata"]["resourceVersion"] if secret else "none"
@@ -223,6 +226,14 @@ def test_two_objects_do_not_fight_over_a_child(world):
     world.widgets.create("second", spec={"maps": ["contested"]})
     world.fleet.wait_for_log("'contested' belongs to Widget 'first'")
     assert world.maps.get("contested")["metadata"]["ownerReferences"][0]["uid"] == first["metadata"]["uid"]
+
+
+def test_a_reconciler_that_changes_its_child_each_time_is_slowed(world):
+    world.widgets.create("restless", spec={"maps": ["restless"], "restless": True})
+    try:
+        world.fleet.wait_for_log("restless] A hot loop", timeout=30)
+    finally:
+        world.widgets.delete("restless")
 
 
 def test_no_secret_reaches_redis_or_the_record(world):
