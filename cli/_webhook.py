@@ -59,7 +59,8 @@ class WebhookRole(Role):
         stop = link.catch_stop()
         if not admission_handlers(registry):
             logger.warning("The code has no admission handlers, so no webhook is served.")
-            stop.wait()
+            with Reporter(self._options.spool, self.name, Metrics(), lambda: "standby"):
+                stop.wait()
             return
         program = Program(
             registry=registry, options=self._options, dialect=dialect, credentials=credentials, metrics=Metrics()

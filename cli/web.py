@@ -1,6 +1,7 @@
 """`oarlock web`."""
 
 import logging
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -15,6 +16,7 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.web import status
+from oarlock.web.endpoint import spooling, with_new_spool
 from oarlock.web.server import Address, Server
 from oarlock.workers.child import Link
 from oarlock.workers.supervisor import Role, Supervisor
@@ -45,11 +47,14 @@ def command(bind: str, **values: Any) -> None:
     if code is None and (webhook or options.namespaces):
         logger.warning("--namespace and the --webhook-* flags have no effect without FILES or --module.")
 
+    if code:
+        options = with_new_spool(options)
     supervisor = Supervisor(options.grace)
     supervisor.add(_StatusRole(options, address))
     if code:
         supervisor.add(WebhookRole(options, code))
-    supervisor.run()
+    with spooling(options.spool) if options.spool else nullcontext():
+        supervisor.run()
 
 
 class _StatusRole(Role):
@@ -60,6 +65,7 @@ class _StatusRole(Role):
 
     def main(self, link: Link) -> None:
         stop = link.catch_stop()
-        with Server(status.app(Store(self._options.name, connect(self._options.redis))), self._address) as server:
+        store = Store(self._options.name, connect(self._options.redis))
+        with Server(status.app(store, self._options.spool), self._address) as server:
             logger.info("Serving the status page at %s.", server.url)
             stop.wait()

@@ -129,7 +129,7 @@ def test_dev_reloads_code_and_manifests_and_leaves_the_users_cluster_alone(fleet
         kubernetes.client.CoreV1Api().list_namespace()
 
         @oarlock.on.resume("configmaps", labels={"demo": "yes"})
-        @oarlock.on.create("configmaps", labels={"demo": "yes"})
+        @oarlock.on.create("configmaps", labels={"demo": "yes"}, queue="slow")
         def see(name, **_):
             record($edition, name=name)
     """
