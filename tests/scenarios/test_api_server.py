@@ -188,7 +188,9 @@ def test_throttling_repeats_no_handler(crd, fleet, http_relay):
     fleet.wait_for_calls("make", 10)
 
     def throttled():
-        return [request.time for request in http_relay.requests if request.status == 429 and widgets.plural in request.path]
+        return [
+            request.time for request in http_relay.requests if request.status == 429 and widgets.plural in request.path
+        ]
 
     eventually(lambda: throttled()[-1] - throttled()[0] >= 20)
     throttling.times = 0

@@ -24,7 +24,7 @@ class Notes:
     resumed: dict[str, str] = field(default_factory=dict)  # handler -> the generation in which it last ran
     poked: list[str] = field(default_factory=list)  # reconcilers that another object's change has made due
     ticks: dict[str, float | None] = field(default_factory=dict)  # timer or reconciler -> when next; None: not again
-    edited: list[Any] | None = None  # [digest, time]: the inputs, and since when they have been so
+    edited: list[Any] | None = None  # [digest, time, *timers]: the inputs, since when, and who has ticked since
     sighted: list[str] | None = None  # [generation, version]: what the event handlers last saw
     linked: dict[str, list[Any]] = field(default_factory=dict)  # link -> [version passed on, the keys that it poked]
     link_failures: int = 0  # passes in a row that could not do that
