@@ -21,4 +21,4 @@ class Options:
     metrics: str | None = None  # where /metrics, /healthz and /readyz are served
     liveness: str | None = None  # a URL that gives the probes' results
     spool: str | None = None  # the folder through which processes report, if either of those is given
-    api_qps: float | None = None  # the runtime's own API calls a second, in the whole fleet
+    api_qps: float | None = None  # API calls a second, in the whole fleet

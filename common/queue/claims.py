@@ -196,7 +196,7 @@ class Claims:
         self._hold(claim, unlock=name)
 
     def _hold(self, claim: Claim, **request: Any) -> bool:
-        return bool(self._store.run("hold", {"key": claim.key, "token": claim.token, **request}))
+        return bool(self._store.run("pass", {"key": claim.key, "token": claim.token, **request}))
 
     def _exchange(self, releases: Sequence[Release], **request: Any) -> Exchange:
         bulk = [value for release in releases for value in (release.notes, release.body)]

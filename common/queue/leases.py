@@ -16,7 +16,7 @@ class Leases:
 
     def blame(self, key: str, token: str, handler: str) -> None:
         """Before `leave`: the worker was killed over this handler's `time_limit`. That is a failed try, not a crash."""
-        if self._store.run("hold", {"key": key, "token": token, "excuse": True}):
+        if self._store.run("pass", {"key": key, "token": token, "excuse": True}):
             self._store.wake([key], mark=f"overran:{handler}")
 
     def leave(self, worker: str) -> None:

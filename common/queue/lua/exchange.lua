@@ -125,7 +125,7 @@ local function claim_from(lanes, bands, target)
 end
 
 -- Bring a lane's entry up to date, and return when it is next due.
-local function survey(lane)
+local function refresh_lane(lane)
   local earliest
   for _, band in ipairs(BANDS) do
     local due = tonumber(call('ZRANGE', K.queue .. band .. ':' .. lane, 0, 0, 'WITHSCORES')[2])
@@ -147,7 +147,7 @@ local function claim_due(count)
   claim_from(due_lanes, {BANDS[3], BANDS[2]}, math.min(args.share, count))
   claim_from(due_lanes, BANDS, count)
   for _, lane in ipairs(due_lanes) do
-    local due = survey(lane) or math.huge
+    local due = refresh_lane(lane) or math.huge
     if due <= now then ring(lane) end
     next_due = math.min(next_due, due)
   end

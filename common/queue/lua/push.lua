@@ -33,7 +33,7 @@ local function push(uid, name, version, lane, deleted, body)
   local foreign = o.epoch ~= epoch.id
   if foreign or (newer(version, o.version) and (deleted or not o.dead)) then
     call('HSET', hash, 'version', version, 'body', body, 'epoch', epoch.id, 'changed', o.changed or now)
-    -- Or else this list is from before our last write. Only a GET can tell.
+    -- A version that went back means such a restore, or a list from before our last write. Only a GET can tell.
     if o.version and newer(o.version, version) then call('HSET', hash, 'marks', union(o.marks, 'stale')) end
     if foreign and o.dead and not deleted then call('HDEL', hash, 'dead') end
     if args.indexed == 1 then feed(key) end
