@@ -16,12 +16,8 @@ from oarlock.cli import _flags as flags
 from oarlock.cli._host import Host
 from oarlock.cli._reload import PatientWorker, Reloader
 from oarlock.cli._roles import Code
-from oarlock.common.kube.api import Api
-from oarlock.common.kube.credentials import Credentials
 from oarlock.common.manifests import read_manifests
-from oarlock.common.resources import Json
 from oarlock.kopf.flags import options as kopf_options
-from oarlock.sandbox.apply import apply_manifests
 from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.redis import RedisServer
 from oarlock.workers.supervisor import exit_on_signals
@@ -46,15 +42,15 @@ def command(apply: tuple[Path, ...], **values: Any) -> None:
     """
     code = Code.from_flags(values | {"webhook": dataclasses.replace(values["webhook"], dev=True)})
     options = flags.to_options(values, default_name=flags.derive_name(code.files, code.modules))
-    _read(apply)  # so that a broken manifest is reported before the wait for a cluster
+    for path in apply:
+        read_manifests(path)  # so that a broken manifest is reported before the wait for a cluster
     if os.environ.get("OARLOCK_REDIS"):
         logger.warning("OARLOCK_REDIS has no effect on `oarlock dev`, which starts a Redis of its own.")
     sys.dont_write_bytecode = True  # cached code would hide a second save of the same size within a second
 
     def apply_all() -> None:
-        if manifests := _read(apply):
-            apply_manifests(Api(Credentials.load()), manifests)
-            logger.info("Applied %d manifests.", len(manifests))
+        if stored := cluster.apply(*apply):
+            logger.info("Applied %d manifests.", len(stored))
 
     def reload() -> None:
         host.reload()
@@ -67,10 +63,6 @@ def command(apply: tuple[Path, ...], **values: Any) -> None:
         host = Host(dataclasses.replace(options, redis=redis.url), code, complete=True, role=PatientWorker)
         host.supervisor.add(reloader)
         host.run(redis)
-
-
-def _read(paths: tuple[Path, ...]) -> list[Json]:
-    return [manifest for path in paths for manifest in read_manifests(path)]
 
 
 def _point_at(*, kubeconfig: str, redis: str, name: str) -> None:

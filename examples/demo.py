@@ -1,4 +1,7 @@
-"""Runs the website operator on a throwaway cluster, with a watcher and two workers, and checks what it does."""
+"""Runs the website operator on a throwaway cluster, with a watcher and two workers, and checks what it does.
+
+It uses private modules, so it is no model for your own code: for that, see website/test_website.py.
+"""
 
 import os
 import signal
@@ -13,8 +16,6 @@ import orjson
 from oarlock import OarlockError, Resource
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
-from oarlock.common.manifests import read_manifests
-from oarlock.sandbox.apply import apply_manifests
 from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.processes import ProcessGroup
 from oarlock.sandbox.redis import RedisServer
@@ -153,7 +154,8 @@ def main():
         cluster, redis = ending.enter_context(Cluster()), ending.enter_context(RedisServer(unix=True))
         api = ending.enter_context(closing(Api(Credentials.load(kubeconfig=str(cluster.kubeconfig)))))
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}
-        apply_manifests(api, [namespace, *read_manifests(EXAMPLE / "crd.yaml")])
+        api.request("POST", "/api/v1/namespaces", body=namespace)
+        cluster.apply(EXAMPLE / "crd.yaml")
         print(f"   Kubernetes {api.request('GET', '/version')['gitVersion']} at {cluster.url}")
 
         step("Starting the operator")

@@ -2,6 +2,7 @@
 
 import base64
 import http.client
+import os
 import ssl
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,12 @@ import orjson
 import yaml
 
 from oarlock.common.errors import OarlockError
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.manifests import read_manifests
+from oarlock.common.resources import Json
 from oarlock.sandbox import programs
+from oarlock.sandbox.apply import apply_manifests
 from oarlock.sandbox.certificates import Authority, KeyPair
 from oarlock.sandbox.processes import ProcessGroup, free_port, kill, with_free_ports
 
@@ -61,6 +67,12 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self._group.close()
+
+    def apply(self, *paths: str | os.PathLike[str]) -> list[Json]:
+        """Apply the manifests in these files or folders, CRDs and namespaces first, and return the stored objects."""
+        documents = [document for path in paths for document in read_manifests(path)]
+        with closing(Api(Credentials.load(kubeconfig=str(self.kubeconfig)))) as api:
+            return apply_manifests(api, documents)
 
     def kubeconfig_for(
         self,
