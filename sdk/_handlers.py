@@ -40,6 +40,7 @@ class Reason(enum.StrEnum):
     UPDATE = "update"
     DELETE = "delete"
     RESUME = "resume"
+    # No handler gets these three. Code that is written for kopf may name them.
     NOOP = "noop"
     FREE = "free"
     GONE = "gone"

@@ -1,0 +1,89 @@
+"""The docs' links lead somewhere, the files that they name exist, and the real commands parse their command lines."""
+
+import itertools
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+
+from oarlock.cli.main import COMMANDS, main
+
+ROOT = Path(__file__).parents[1]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", ROOT / "cli/templates/README.md.tmpl", *MANUAL]
+FENCED = re.compile(r"^```.*?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FOLDERS = "benchmarks|cli|common|compat|deploy|docs|examples|sandbox|sdk|tests|watcher|web|workers"
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
+
+
+def links(page):
+    return [link for link in re.findall(r"\]\(([^)\s]+)\)", prose(page)) if "://" not in link]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def command_lines(page):
+    """The arguments of each `oarlock ...`, in a block of code or between backticks."""
+    blocks = "".join(FENCED.findall(page.read_text())).replace("\\\n", "")
+    lines = re.findall(r"(?:^|^\$ | -- )oarlock (.*)", blocks, re.MULTILINE)
+    for line in lines + re.findall(r"`oarlock ([^`]+)`", prose(page)):
+        words = shlex.split(line, comments=True)
+        yield list(itertools.takewhile(lambda word: word not in ("|", "&", "&&", ">"), words))
+
+
+@each_page
+def test_links_lead_to_files_and_headings(page):
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+@each_page
+def test_the_files_that_are_named_exist(page):
+    # After `kubectl exec`, deploy/NAME is a Deployment.
+    paths = re.findall(rf"(?<![\w/.-])(?<!exec )(?:{FOLDERS})/[\w./-]*\w", page.read_text())
+    assert [path for path in paths if not (ROOT / path).exists() and not (page.parent / path).exists()] == []
+
+
+def test_the_readme_leads_to_every_page():
+    assert {f"docs/{page.name}" for page in MANUAL} - set(links(ROOT / "README.md")) == set()
+
+
+@each_page
+def test_command_lines_parse(page):
+    for name, *arguments in command_lines(page):
+        command = main.get_command(click.Context(main), name)
+        context = click.Context(command)
+        values, rest, _ = command.make_parser(context).parse_args(arguments)
+        assert not rest, (name, rest)
+        for parameter in command.params:
+            value = values.get(parameter.name)
+            # The files are the reader's own, and a word in capitals stands for a value.
+            if isinstance(value, str) and not value.isupper() and not isinstance(parameter.type, click.Path):
+                parameter.type.convert(value, parameter, context)
+
+
+def test_every_command_is_shown_in_use():
+    assert {words[0] for page in PAGES for words in command_lines(page)} == set(COMMANDS)
+
+
+def test_the_table_of_flags_has_the_real_defaults():
+    text = (ROOT / "docs/commands.md").read_text()
+    documented = dict(re.findall(r"^\| `(--[a-z-]+)[^|]*\| `?([\w.]+)`? \|", text, re.MULTILINE))
+    parameters = main.get_command(click.Context(main), "run").params
+    defaults = {each.opts[-1]: each.default for each in parameters if getattr(each, "show_default", None)}
+    assert defaults
+    for flag, default in defaults.items():
+        assert type(default)(documented[flag]) == default, flag

@@ -1,0 +1,86 @@
+"""Public names are kept for ever, so each is a line of public.txt. See docs/public.md."""
+
+import dataclasses
+import inspect
+import re
+import typing
+from pathlib import Path
+
+import click
+
+import oarlock
+import oarlock.testing
+from oarlock.cli.main import COMMANDS, main
+from oarlock.common.metrics import Metrics
+from oarlock.sandbox.cluster import Cluster
+from oarlock.sandbox.redis import RedisServer
+from oarlock.testing import plugin
+
+ROOT = Path(__file__).parents[1]
+NOT_IN_ALL = ("list", "operator", "run")
+# tests/observe holds this table to what a running operator serves.
+METRIC_ROWS = re.findall(r"^\| `(oarlock_\w+)` \| (\w+) \|([^|]*)\|", (ROOT / "docs/metrics.md").read_text(), re.M)
+
+
+def signature(function):
+    """The parameters' names, those behind `**options: Unpack[...]` included."""
+    names = []
+    for parameter in inspect.signature(function).parameters.values():
+        if typing.get_origin(parameter.annotation) is typing.Unpack:
+            names += sorted(typing.get_args(parameter.annotation)[0].__annotations__)
+        elif parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) and parameter.name != "self":
+            names.append(parameter.name)
+    return f"({', '.join(names)})"
+
+
+def members(prefix, owner, names):
+    for name in names:
+        member = getattr(owner, name)
+        yield f"{prefix}.{name}{signature(member) if inspect.isfunction(member) else ''}"
+
+
+def python_names():
+    yield from members("oarlock", oarlock, [*oarlock.__all__, *NOT_IN_ALL])
+    yield from members("oarlock.on", oarlock.on, oarlock.on.__all__)
+    yield from members("oarlock.testing", oarlock.testing, oarlock.testing.__all__)
+    yield from (f"fixture {name}" for name in vars(plugin) if name.startswith("oarlock_"))
+    for cls in (oarlock.testing.Operator, Cluster, RedisServer):
+        yield cls.__name__ + signature(cls)
+        yield from members(cls.__name__, cls, [name for name in dir(cls) if not name.startswith("_")])
+    for cls in (oarlock.Settings, type(oarlock.Settings().admission), oarlock.testing.Call):
+        yield from (f"{cls.__name__}.{field.name}" for field in dataclasses.fields(cls))
+
+
+def flags():
+    for name in COMMANDS:
+        for option in main.get_command(click.Context(main), name).params:
+            if isinstance(option, click.Option):
+                variables = [option.envvar] if isinstance(option.envvar, str) else option.envvar or []
+                yield " ".join(["oarlock", name, *option.opts, *option.secondary_opts, *variables])
+
+
+def metrics():
+    for name, type, labels in METRIC_ROWS:
+        yield " ".join([type, name, *re.findall(r"\w+", labels)])
+
+
+def test_the_public_names_are_those_on_the_list():
+    listed, found = set((ROOT / "tests/public.txt").read_text().splitlines()), {*python_names(), *flags(), *metrics()}
+    assert sorted(listed - found) == [], "Users rely on these. A line may grow, but never lose a word."
+    assert sorted(found - listed) == [], "If these are to be kept for ever, add them to tests/public.txt."
+
+
+def test_the_manual_has_the_real_types_and_labels_of_metrics():
+    documented = {name: (type, tuple(re.findall(r"\w+", labels))) for name, type, labels in METRIC_ROWS}
+    families = [family for family in vars(Metrics()).values() if hasattr(family, "describe")]
+    assert families
+    for family in families:
+        (described,) = family.describe()
+        name = described.name + ("_total" if described.type == "counter" else "")
+        assert documented[name] == (described.type, family._labelnames)
+
+
+def test_the_manual_mentions_every_name():
+    words = {word for page in (ROOT / "docs").glob("*.md") for word in re.findall(r"\w+", page.read_text())}
+    settings = [field.name for field in dataclasses.fields(oarlock.Settings)]
+    assert {*oarlock.__all__, *oarlock.on.__all__, *oarlock.testing.__all__, *settings} - words == set()
