@@ -166,19 +166,19 @@ class Claims:
 
     def starting(self, claim: Claim, handler: str) -> None:
         """If the lock lapses from now on, the next pass learns that this handler was interrupted."""
-        self._hold(claim, handler=handler)
+        self._tell(claim, handler=handler)
 
     def lingering(self, claim: Claim, handler: str) -> None:
         """For `oarlock status` to show."""
-        self._hold(claim, slow=handler)
+        self._tell(claim, slow=handler)
 
     def excuse(self, claim: Claim) -> None:
         """This process is about to be killed on purpose, which is not to count as the object's crash."""
-        self._hold(claim, excuse=True)
+        self._tell(claim, excuse=True)
 
     def subscribe(self, claim: Claim, topic: str) -> None:
         """Call this before looking at what is waited for, so that no change falls between the two."""
-        self._hold(claim, topic=topic)
+        self._tell(claim, topic=topic)
 
     def lock(self, claim: Claim, name: str) -> bool:
         """Take a named lock, or else a place in the line for it."""
@@ -186,16 +186,16 @@ class Claims:
         claim.named = name
         granted = False
         try:
-            granted = self._hold(claim, lock=name)
+            granted = self._tell(claim, lock=name)
         finally:
             claim.named = name if granted else None
         return granted
 
     def unlock(self, claim: Claim) -> None:
         name, claim.named = claim.named, None
-        self._hold(claim, unlock=name)
+        self._tell(claim, unlock=name)
 
-    def _hold(self, claim: Claim, **request: Any) -> bool:
+    def _tell(self, claim: Claim, **request: Any) -> bool:
         return bool(self._store.run("pass", {"key": claim.key, "token": claim.token, **request}))
 
     def _exchange(self, releases: Sequence[Release], **request: Any) -> Exchange:
