@@ -9,7 +9,7 @@ import redis
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.queue.bodies import slim
 from oarlock.common.queue.claims import Release
-from oarlock.workers import gate, recording, sightings
+from oarlock.workers import gate, recording, sightings, slipped
 from oarlock.workers.progress.agenda import Agenda, Wait
 from oarlock.workers.progress.outcome import backoff, describe, shorten
 from oarlock.workers.progress.record import State
@@ -66,6 +66,8 @@ def unserved(subject: Subject) -> Release:
 def gone(subject: Subject) -> Release:
     """Its last body comes with the watcher's word of the deletion, so the event waits until then."""
     subject.notes.pending = None
+    if not subject.runtime.venue:
+        slipped.clean_up(subject)
     subject.fetched = False
     if subject.runtime.venue:
         return Release(subject.claim, subject.version, after=0.0, gone=True)  # the rest is a worker's to do

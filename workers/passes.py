@@ -117,6 +117,7 @@ class Pass:
             subject.refresh()
             agenda = subject.assess()
         if agenda.finalizer and not subject.finalized:
+            subject.notes.finalized = time.time()
             agenda = save(subject)
         if agenda.record and not subject.record:
             subject.draft(agenda.record)

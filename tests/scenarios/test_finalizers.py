@@ -1,5 +1,7 @@
 """Our finalizer and annotations, among other controllers."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from support import consistently, eventually
 
 CLEANS = """
@@ -42,6 +44,32 @@ def test_only_our_finalizer_changes(crd, fleet, http_relay):
     assert widgets.finalizers("a") == ["example.dev/late"]
     assert [request.status for request in http_relay.writes(widgets.plural)].count(409) == 2
     assert [call.handler for call in fleet.calls()] == ["make", "clean"]
+
+
+def test_a_delete_that_races_our_finalizer_is_cleaned_up_too(crd, fleet, http_relay):
+    widgets, seen = crd(), set()
+    fleet.write(CLEANS, widgets=widgets, labels=None)
+    with ThreadPoolExecutor(4) as pool:
+
+        def delete_meanwhile(request):
+            if request.method == "PATCH" and request.path not in seen:
+                seen.add(request.path)
+                pool.submit(widgets.delete, request.path.rpartition("/")[2])
+
+        http_relay.before = delete_meanwhile
+        fleet.run(kubeconfig=http_relay.kubeconfig)
+        numbers = iter(range(10_000))
+
+        def has_raced():
+            widgets.create(f"w{next(numbers)}", spec={})
+            return "deleted just as our finalizer was added" in fleet.log
+
+        eventually(has_raced)
+        eventually(lambda: not widgets.states())
+
+    eventually(lambda: {call.uid for call in fleet.calls("make")} <= {call.uid for call in fleet.calls("clean")})
+    cleaned = [call.uid for call in fleet.wait_for_calls("clean")]
+    assert len(cleaned) == len(set(cleaned))
 
 
 def test_a_failed_clean_up_keeps_the_finalizer_until_someone_acts(crd, fleet):

@@ -19,6 +19,7 @@ class Notes:
     unsure: bool = False  # a handler may have written through its own client since this body
     stale: bool = False  # even the runtime's own last write may be missing from this body
     interrupted: list[Any] | None = None  # [serial, handler]: it was running on that record when its lock lapsed
+    finalized: float = 0.0  # when our finalizer was added
     retry: int | None = None  # the serial of the record whose failures are to be tried again
 
     resumed: dict[str, str] = field(default_factory=dict)  # handler -> the generation in which it last ran

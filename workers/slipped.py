@@ -1,0 +1,42 @@
+"""Clean-up for an object that has slipped past its finalizer.
+
+The API server checks for finalizers and deletes in two steps, and accepts a new finalizer in between.
+"""
+
+import time
+from dataclasses import replace
+
+import redis
+
+from oarlock.common.kube.errors import ApiError
+from oarlock.common.queue.store import LeaseLost
+from oarlock.workers import gate
+from oarlock.workers.attempt import Attempt
+from oarlock.workers.subject import Subject
+
+_WINDOW = 60.0  # the longest that a DELETE can be under way; after that, someone has removed the finalizer on purpose
+
+
+def clean_up(subject: Subject) -> None:
+    """Give each delete handler one try. There is no object left to hold its progress."""
+    notes = subject.notes
+    added, notes.finalized = notes.finalized, 0.0
+    if time.time() - added > _WINDOW or notes.stale or subject.deleting or not subject.finalized:
+        return
+    subject.logger.warning("It was deleted just as our finalizer was added. Its delete handlers get one try.")
+    subject.accept({**subject.body, "metadata": {**subject.metadata, "deletionTimestamp": _now()}})
+    for task in subject.assess().due(time.time()):
+        if not subject.runtime.lease.valid():
+            raise LeaseLost("the lease has run out")
+        try:
+            if gate.queue_of(subject, task.handler) or gate.enter(subject, task):
+                subject.logger.error("Handler %r would have to wait, so it is not called.", task.handler.id)
+            else:
+                Attempt(subject, replace(task, handler=replace(task.handler, retries=1))).run()
+                gate.leave(subject)
+        except (gate.CallbackFailed, ApiError, redis.RedisError) as error:
+            subject.logger.error("Handler %r was cut short: %r", task.handler.id, error.__cause__ or error)
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
