@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +25,8 @@ def pytest_configure():
         if key.startswith(("OARLOCK_", "KUBERNETES_SERVICE_")) and key != "OARLOCK_CACHE_DIR":
             del os.environ[key]
     os.environ["KUBECONFIG"] = os.devnull
+    # A shell starts background commands with SIGINT ignored, and the processes under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header():

@@ -91,6 +91,8 @@ class _Write:
             if not self.confirmed and (outcome.patch or self.outcome.fns):
                 self._rebase()  # the patch changes nothing, unless the handler has also written by itself
                 return None
+            if outcome.entry is not None:
+                subject.record = agenda.record  # the outcome has undone what only Redis had added to the record
             return agenda
         if not patch and outcome.entry is None and not self._may_restore(agenda.record):
             return agenda

@@ -18,7 +18,7 @@ class _MutantFleet(Fleet):
 
     def spawn(self, command, **options):
         if self.mutation:
-            command = [sys.executable, _HERE / "mutant.py", self.mutation, *command[3:]]
+            command = [sys.executable, _HERE / "mutant.py", self.mutation, *command[command.index("oarlock") + 1 :]]
         return super().spawn(command, **options)
 
 
@@ -67,7 +67,7 @@ class Stage:
         """Make an object whose handlers are slow, in place of the last such, and return its name."""
         with contextlib.suppress(KubeError):
             if self._decoy:
-                self.widgets.delete(self._decoy)
+                self.widgets.delete_as_seen(self._decoy)
         self._decoy = unique("decoy")
         eventually(lambda: self._created({"edit": 0, "size": 0, "zone": 0, "slow": True, **spec}))
         return self._decoy

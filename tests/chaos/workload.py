@@ -52,7 +52,7 @@ class Workload:
                 self._widgets.create(name, spec={**spec, "zone": number % 8}, labels=labels)
                 self.made["creates"] += 1
             elif dice < 0.12:
-                self._widgets.delete(name)
+                self._widgets.delete_as_seen(name)
                 self.made["deletes"] += 1
             else:
                 self._widgets.patch(name, spec=spec)

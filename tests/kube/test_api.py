@@ -13,6 +13,7 @@ from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound, 
 from oarlock.common.kube.login import Login
 from oarlock.common.metrics import Metrics
 from oarlock.common.resources import Resource
+from support import KubeError
 
 MAPS = Resource("", "v1", "configmaps", kind="ConfigMap")
 SECRETS = Resource("", "v1", "secrets", kind="Secret")
@@ -77,12 +78,13 @@ def test_an_oversized_write_is_refused_and_not_taken_for_an_outage(api, maps):
 def test_errors_do_not_quote_secrets(api, kube, maps):
     kube.kind("v1", "Secret", maps.namespace).create("a")
     patch = {"data": {"password": "aHVudGVyMg==", "bad": 1}}
-    with pytest.raises(ApiError, match="aHVudGVyMg"):  # so the server does echo
-        api.patch(MAPS, maps.namespace, "a", patch)
+    with pytest.raises(KubeError, match="aHVudGVyMg"):  # so the server does echo
+        kube.kind("v1", "Secret", maps.namespace).patch("a", patch)
     with pytest.raises(ApiError) as caught:
         api.patch(SECRETS, maps.namespace, "a", patch)
     assert caught.value.status == 422
     assert "aHVudGVyMg" not in f"{caught.value} {caught.value!r}"
+    assert "withheld" in str(caught.value)
 
 
 def test_pages_make_one_list(api, maps):

@@ -161,6 +161,16 @@ class Kind:
     def delete(self, name, **params):
         return self.kube.request("DELETE", self.path(name), **params)
 
+    def delete_as_seen(self, name):
+        """A plain DELETE can pass a finalizer that is being added at that moment. This one cannot."""
+        while True:
+            seen = {"resourceVersion": self.get(name)["metadata"]["resourceVersion"]}
+            try:
+                return self.kube.request("DELETE", self.path(name), {"preconditions": seen})
+            except KubeError as error:
+                if error.status != 409:
+                    raise
+
     def status(self, name):
         return self.get(name).get("status", {})
 
