@@ -84,7 +84,9 @@ endpoint = together(
 )
 workers = together(
     flag("--processes", type=click.IntRange(min=1), metavar="N", help="Worker processes."),
-    flag("--threads", type=click.IntRange(min=1), metavar="N", help="Objects that each process handles at once."),
+    flag(
+        "--threads", type=click.IntRange(min=1), metavar="N", help="Objects whose handlers each process runs at once."
+    ),
     flag(
         "--affinity",
         metavar="RULE",

@@ -5,6 +5,8 @@ import queue
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import redis
@@ -27,8 +29,8 @@ _COMPLAIN_EVERY = 30.0
 
 
 class Work(Protocol):
-    def handle(self, claim: Claim, roster: Roster, feed: int) -> Release | None:
-        """Run a pass. None keeps the lock until this process has ended."""
+    def handle(self, claim: Claim, roster: Roster, feed: int, only_writing: Callable[[], None]) -> Release | None:
+        """Run a pass, which may say when it has only its write left. None keeps the lock until this process ends."""
 
     def vacate(self, shard: str) -> bool:
         """Start to stop whatever runs for a shard between passes, and say whether that is done."""
@@ -49,6 +51,8 @@ class Dispatcher:
         self._membership = membership
         self._lease = lease
         self._threads = threads
+        self._spares = threads // 2  # further threads, so that a pass's last write keeps no handler from starting
+        self._writing: set[str] = set()  # the held objects whose passes have only that left
         self._work: Work | None = None
         self._held: dict[str, Claim] = {}  # from claim until Redis has confirmed the release
         self._abandoned: set[str] = set()  # held, with no release to come
@@ -67,7 +71,7 @@ class Dispatcher:
     def serve(self, work: Work) -> None:
         """Begin to claim."""
         self._work = work
-        for number in range(self._threads):
+        for number in range(self._threads + self._spares):
             thread = threading.Thread(target=self._run_passes, args=(work,), name=f"pass-{number}", daemon=True)
             thread.start()
             self.pass_threads.append(thread)
@@ -95,7 +99,7 @@ class Dispatcher:
         self._closed = True
         self._poke.set()
         self._hungry.set()
-        for _ in range(self._threads):
+        for _ in range(self._threads + self._spares):
             self._inbox.put(None)
         if self._courier.is_alive():
             self._courier.join()
@@ -131,7 +135,8 @@ class Dispatcher:
         membership, draining = self._membership, self._membership.draining
         membership.state(list(self._held.values()))
         releases = list(self._outbox.copy())
-        count = 0 if draining or self._work is None else self._threads - len(self._held) + len(releases)
+        free = self._threads - len(self._held) + len(releases) + min(len(self._writing), self._spares)
+        count = 0 if draining or self._work is None else max(free, 0)
         exchange = self._claims.exchange(releases, self._lanes(), count)
         if self._complained_at is not None:
             logger.info("Redis answers again.")
@@ -174,14 +179,20 @@ class Dispatcher:
 
     def _run_passes(self, work: Work) -> None:
         while item := self._inbox.get():
+            key = item[0].key
             try:
-                release = work.handle(*item)
+                release = work.handle(*item, partial(self._only_writing, key))
             except BaseException as error:
                 self.fail(error)
                 return
+            self._writing.discard(key)
             if release:
                 self._outbox.append(release)
                 self._poke.set()
+
+    def _only_writing(self, key: str) -> None:
+        self._writing.add(key)
+        self._poke.set()
 
     def _listen(self) -> None:
         while self._hungry.wait() and not self._closed:

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import redis
@@ -21,13 +22,15 @@ from oarlock.workers.recording import record, record_pending
 from oarlock.workers.subject import ObjectGone, Subject
 from oarlock.workers.writer import save
 
+_WORTH_A_CALL = 0.1  # seconds in a handler, from which an extra call to Redis to start the next one pays
+
 
 class Overran(BaseException):
     """A handler has passed its `time_limit`. Its lock must be kept until its process is dead."""
 
 
 class Pass:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Subject, only_writing: Callable[[], None] | None = None) -> None:
         self.subject = subject
         self.runtime = subject.runtime
         self.started = time.monotonic()
@@ -35,6 +38,7 @@ class Pass:
         self.attempt: Attempt | None = None  # while a handler runs
         self.overran = False
         self._turn = threading.Lock()  # this thread's, except while a handler runs: then the watchdog may write
+        self._only_writing = only_writing  # told when the last handler has returned, if that took a while
         self._ticked = False
 
     def run(self) -> Release:
@@ -73,8 +77,9 @@ class Pass:
             return endings.unreadable(subject)
 
         agenda = self._prepare()
-        for task in agenda.due(time.time()):
-            agenda = self._run(task.handler.id, agenda) or agenda
+        due = agenda.due(time.time())
+        for task in due:
+            agenda = self._run(task.handler.id, agenda, last=task is due[-1]) or agenda
 
         if subject.ran:
             again = self._has_more(agenda) or (busy and any(mark.startswith("poke:") for mark in subject.claim.marks))
@@ -125,7 +130,7 @@ class Pass:
             agenda = record(subject, outcome) or agenda
         return agenda
 
-    def _run(self, id: str, agenda: Agenda) -> Agenda | None:
+    def _run(self, id: str, agenda: Agenda, *, last: bool) -> Agenda | None:
         """Run a handler and record it, if it is still due and need not wait. Returns what is due after that."""
         subject, runtime = self.subject, self.runtime
         if subject.notes.unsure and not subject.hold:
@@ -142,6 +147,8 @@ class Pass:
             raise LeaseLost("the lease has run out")
         attempt = Attempt(subject, task)
         outcome = self._out_of_turn(attempt)
+        if last and self._only_writing and time.time() - attempt.started > _WORTH_A_CALL:
+            self._only_writing()
         attempt.note_finished()
         subject.ran.append(id)
         self._ticked |= task.routine

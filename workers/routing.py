@@ -26,7 +26,9 @@ class Router:
         self._runtime = runtime
         self._watchdog = Watchdog(runtime, on_overrun)
 
-    def handle(self, claim: Claim, roster: Roster, feed: int) -> Release | None:
+    def handle(
+        self, claim: Claim, roster: Roster, feed: int, only_writing: Callable[[], None] | None = None
+    ) -> Release | None:
         """None if a handler has passed its `time_limit`. Raises only `LeaseLost`."""
         runtime = self._runtime
         plan, kind = runtime.catalog.plan, runtime.catalog.kinds.get(claim.kind)
@@ -41,7 +43,7 @@ class Router:
 
         try:
             runtime.indices.catch_up(feed)
-            running = Pass(Subject(runtime, kind, claim, roster.generation(claim.lane, plan.id)))
+            running = Pass(Subject(runtime, kind, claim, roster.generation(claim.lane, plan.id)), only_writing)
             with self._watchdog.watching(running):
                 return running.run()
         except Overran:

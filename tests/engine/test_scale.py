@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from support import eventually, overlaps
@@ -33,3 +34,30 @@ def test_a_thousand_objects_are_each_created_once_with_one_write(crd, fleet, htt
     assert sorted((request.method, request.path) for request in touched) == sorted(
         ("PATCH", widgets.path(name)) for name in names
     )
+
+
+def test_a_slow_write_keeps_no_handler_from_starting_and_threads_still_bounds_them(crd, fleet, http_relay):
+    widgets, writable = crd(), threading.Event()
+    fleet.write(
+        """
+        import time
+        import oarlock
+        from calllog import logged
+
+        @oarlock.on.create(*$widgets)
+        @logged
+        def make(**_):
+            time.sleep(0.2)
+        """,
+        widgets=widgets,
+    )
+    for number in range(8):
+        widgets.create(f"w{number}", spec={})
+    http_relay.before = lambda request: request.method == "PATCH" and writable.wait(60)
+    fleet.run(kubeconfig=http_relay.kubeconfig, threads=2)
+
+    fleet.wait_for_calls("make", 3)
+    writable.set()
+
+    calls = fleet.wait_for_calls("make", 8)
+    assert max(sum(other.start <= call.start < other.end for other in calls) for call in calls) == 2
