@@ -52,7 +52,7 @@ class Rate(Seconds):
     unit = "calls a second"
 
 
-class QueueName(click.ParamType):
+class QueueName(click.types.StringParamType):
     name = "name"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -101,6 +101,6 @@ class Plan:
         """Read a plan, passing over what a later release may have added."""
         raw = orjson.loads(data)
         known = PlannedKind.__dataclass_fields__
-        rows = [{name: value for name, value in kind.items() if name in known} for kind in raw["kinds"]]
-        kinds = (PlannedKind(**row | {"handlers": tuple(row["handlers"])}) for row in rows)
+        read = (PlannedKind(**{name: value for name, value in kind.items() if name in known}) for kind in raw["kinds"])
+        kinds = (replace(kind, handlers=tuple(kind.handlers)) for kind in read)
         return cls(tuple(kinds), tuple(raw["namespaces"]), raw["affinity"], tuple(raw["missing"]))
