@@ -38,9 +38,10 @@ class Reader:
         self._secrets: dict[str, tuple[str, bytes]] = {}  # UID -> version, body. Redis has only their versions
 
     def get(self, call: Call, resource: Resource, namespace: str | None, name: str) -> Json | None:
+        """An object that Redis lacks is asked for: it may have been created a moment before the one being handled."""
         known = self._stored(call, resource, namespace, name)
-        if known is not None and not (known and resource.secret):
-            return known[0] if known else None
+        if known and not resource.secret:
+            return known[0]
         if known:
             version, kept = self._secrets.get(known[0]["metadata"]["uid"], ("", b""))
             if version == known[0]["metadata"]["resourceVersion"]:

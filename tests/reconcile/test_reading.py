@@ -53,12 +53,12 @@ def check(world, kind, name):
     return [request for request in requests if not request.watch and request.query.get("limit") != "1"]
 
 
-def test_a_watched_kind_costs_no_call(world):
-    assert check(world, world.wholes, "whole") == []
+def test_a_watched_kind_costs_a_call_only_for_what_is_missing(world):
+    assert [request.path for request in check(world, world.wholes, "whole")] == [world.wholes.path("c")]
 
 
 def test_a_kind_that_is_watched_with_a_selector_is_read_live(world):
-    assert check(world, world.parts, "part")
+    assert len(check(world, world.parts, "part")) > 1
 
 
 def test_a_cluster_scoped_owner_repairs_its_child(world):
@@ -77,4 +77,4 @@ def test_a_kind_whose_watch_fails_is_read_live(world):
         return {watch["kind"]: watch["state"] for watch in json.loads(store.redis.get(store.keys.watches) or "[]")}
 
     eventually(lambda: states()[world.wholes.id] == "failing")
-    assert check(world, world.wholes, "failing")
+    assert len(check(world, world.wholes, "failing")) > 1
