@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import orjson
+from runtimes import RECORDS
 from stage import GROUP, BenchError
 from workloads import Figures, Trial, backlog_of
 
@@ -15,7 +16,7 @@ from oarlock.common.kube.credentials import Credentials
 from oarlock.common.kube.login import Login
 from oarlock.common.metrics import Metrics
 from oarlock.common.plan import ANY_LANE
-from oarlock.common.queue.claims import Claims, Release
+from oarlock.common.queue.claims import Claim, Claims, Release
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.intake import Intake
 from oarlock.common.queue.roster import Member
@@ -28,7 +29,6 @@ from oarlock.watcher.specs import StreamSpec
 BATCHES = (16, 1)
 _WIDGETS = Resource(GROUP, "v1", "widgets", kind="Widget")
 _LEASE = 600.0  # nobody renews it here
-_NOTES = b"n" * 600  # about what a pass leaves for the next
 
 
 def headroom(trial: Trial) -> Figures:
@@ -93,10 +93,15 @@ def _passes(store: Store, claims: Claims, batch: int, count: int) -> float:
         taken = claims.exchange(releases, [ANY_LANE], min(batch, count - done)).claims
         if not taken:
             raise BenchError("The queue ran dry.")
-        releases = [Release(claim, f"{claim.version}0", claim.body, _NOTES, state="Ready") for claim in taken]
+        releases = [Release(claim, f"{claim.version}0", claim.body, _notes(claim), state="Ready") for claim in taken]
         done += len(taken)
     claims.exchange(releases)
     return (_redis_cpu(store) - before) * 1000 / max(done, 1)
+
+
+def _notes(claim: Claim) -> bytes:
+    """What a pass leaves for the next is mostly a copy of the record."""
+    return orjson.loads(claim.body)["metadata"]["annotations"][RECORDS["oarlock"]].encode()
 
 
 def _redis_cpu(store: Store) -> float:

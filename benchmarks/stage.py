@@ -1,5 +1,7 @@
 """A fresh API server with one custom kind, and cheap ways to see what is done to it."""
 
+import builtins
+import random
 import re
 import time
 from collections import Counter
@@ -34,6 +36,7 @@ _CRD = {
         ],
     },
 }
+_WORDS = re.findall(r"[a-z]+", " ".join(value.__doc__ or "" for value in vars(builtins).values()))  # English at hand
 _REQUESTS = re.compile(rf'^apiserver_request_total{{.*group="{re.escape(GROUP)}".*verb="(\w+)".*}} (\S+)$', re.M)
 
 
@@ -51,7 +54,8 @@ def wait_for(condition: Callable[[], object], what: str, *, seconds: float = 900
 
 def widget(name: str) -> dict[str, Any]:
     """About 1 KB as the API server returns it."""
-    spec = {"size": 0, "image": f"registry.example/{name}:1.0", "notes": f"{name} is a widget. ".ljust(400, "x")}
+    notes = " ".join(random.Random(name).choices(_WORDS, k=100))[:400]  # padding would flatter compression
+    spec = {"size": 0, "image": f"registry.example/{name}:1.0", "notes": notes}
     metadata = {"name": name, "labels": {"app": "bench", "tier": "backend"}}
     return {"apiVersion": f"{GROUP}/v1", "kind": "Widget", "metadata": metadata, "spec": spec}
 

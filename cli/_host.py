@@ -1,6 +1,5 @@
 """Which processes one command keeps on its host."""
 
-import importlib
 import logging
 
 from oarlock.cli._endpoint import observed
@@ -31,7 +30,7 @@ class Host:
     """Supervised workers and, if `complete`, all else that their handlers need."""
 
     def __init__(self, options: Options, code: Code, *, complete: bool, role: type[WorkerRole] = WorkerRole) -> None:
-        importlib.import_module("kubernetes.client")  # every worker configures it, so they may as well share it
+        code.share_libraries()
         self._options = options = with_spool(options)
         self._code = code
         self._complete = complete

@@ -1,5 +1,6 @@
 """The supervised processes that run RQ workers."""
 
+import importlib
 import logging
 import os
 import secrets
@@ -52,6 +53,7 @@ class JobsRole(Role):
                 registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=metrics
             )
 
+        importlib.import_module("kubernetes.client")  # or a handler that imports it late would do so in every job
         stop = link.catch_stop()
         wait_until_ready(connect(options.redis), options.redis, stop)
         if stop.is_set():

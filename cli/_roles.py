@@ -1,11 +1,14 @@
 """What each supervised process does. The libraries imported here are loaded once and shared by all of them."""
 
+import importlib
 import logging
 import os
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import oarlock.kopf
@@ -35,6 +38,8 @@ from oarlock.workers.worker import Worker
 
 logger = logging.getLogger(__name__)
 
+_IMPORTS_CLIENT = re.compile(rb"^[ \t]*(from|import)\b.*\bkubernetes\b", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Code:
@@ -51,6 +56,11 @@ class Code:
             raise UsageError("No handlers were given. Name a Python file, or a module with -m.")
         check_files(values["files"])
         return cls(values["files"], values["modules"], values["kopf_flags"], values.get("webhook"))
+
+    def share_libraries(self) -> None:
+        """Before the forks: import the `kubernetes` package once for all of them, if the code seems to use it."""
+        if self.modules or any(_IMPORTS_CLIENT.search(Path(file).read_bytes()) for file in self.files):
+            importlib.import_module("kubernetes.client")
 
     def load(self) -> tuple[Registry, Dialect, Credentials | None]:
         """Import it, in a child only: what it opens at import must not be shared between processes."""

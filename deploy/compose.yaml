@@ -24,7 +24,8 @@ x-oarlock: &oarlock
 services:
   redis:
     image: redis:7.4-alpine
-    command: [redis-server, --save, "", --maxmemory-policy, noeviction, --requirepass, "${REDIS_PASSWORD}"]
+    command: [redis-server, --save, "", --maxmemory-policy, noeviction, --hash-max-listpack-value, "4096",
+              --requirepass, "${REDIS_PASSWORD}"]
     restart: unless-stopped
 
   watcher:

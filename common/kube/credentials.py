@@ -9,9 +9,11 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 from oarlock.common.errors import UsageError
+from oarlock.common.imports import when_imported
 from oarlock.common.kube import kubeconfig as kubeconfigs
 from oarlock.common.kube.login import Login, as_file
 
@@ -94,8 +96,10 @@ class Credentials:
 
     def install(self) -> None:
         """Make these the `kubernetes` package's defaults, so that handlers need not configure their clients."""
-        from kubernetes.client import Configuration
+        self._installed = True
+        when_imported("kubernetes.client.configuration", self._configure)
 
+    def _configure(self, module: ModuleType) -> None:
         def set_token(configuration: Any) -> None:
             # These clients do not retry after a 401, so they look at the token file before every call.
             if self._login.token_file:
@@ -106,7 +110,7 @@ class Credentials:
                 configuration.api_key.update(BearerToken=header, authorization=header)
 
         login = self._login
-        configuration: Any = Configuration()
+        configuration: Any = module.Configuration()
         configuration.host = login.server
         configuration.verify_ssl = not login.insecure
         configuration.ssl_ca_cert = as_file(login.ca) if login.ca else None
@@ -117,8 +121,7 @@ class Credentials:
         if login.authorization:
             configuration.api_key.update(BearerToken=login.authorization, authorization=login.authorization)
             configuration.refresh_api_key_hook = set_token
-        Configuration.set_default(configuration)
-        self._installed = True
+        module.Configuration.set_default(configuration)
 
     def _refresh(self, *, ask: bool) -> None:
         old = login = self._login

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import orjson
 
 from oarlock.common.plan import Plan
+from oarlock.common.queue.bodies import is_newer, pack, unpack
 from oarlock.common.queue.roster import Member
 from oarlock.common.queue.store import Store
 
@@ -34,7 +35,7 @@ class Claim:
 
     @classmethod
     def decode(cls, row: list[Any]) -> Self:
-        key, token, name, lane, band, version, body, notes, marks, crashes, waited, changed = row
+        key, token, name, lane, band, version, body, packed, notes, marks, crashes, waited, changed = row
         return cls(
             key.decode(),
             token.decode(),
@@ -42,8 +43,7 @@ class Claim:
             lane.decode(),
             band.decode(),
             version.decode(),
-            body,
-            notes,
+            *unpack(body, packed, notes),
             frozenset(marks.decode().split("\n")[:-1]),
             crashes,
             waited / 1000,
@@ -75,11 +75,21 @@ class Release:
     untouched: bool = False  # there was no pass: leave its notes, marks and state as they were
     lane: str | None = None  # where it goes next, if not to its own lane
 
+    @property
+    def fetched(self) -> bool:
+        """Whether its body is to replace the one that was claimed."""
+        return bool(self.body) and not is_newer(self.claim.version, self.version)
+
+    def packed(self) -> bytes:
+        return b"" if self.untouched else pack(self.body if self.fetched else self.claim.body, self.notes)
+
     def encode(self) -> dict[str, Any]:
         fields = {
             "key": self.claim.key,
             "token": self.claim.token,
             "version": self.version,
+            "fetched": self.fetched,
+            "packs": self.version if self.fetched else self.claim.version,
             "state": self.state,
             "reason": self.reason,
             "topics": "".join(f"{topic}\n" for topic in self.topics),
@@ -152,7 +162,7 @@ class Claims:
     def wait(self, lanes: Iterable[str], seconds: float) -> str | None:
         """Block until there may be work. Returns the shared lane, "" for one of our shards, or None on a time-out."""
         prefix = self._store.keys.bell
-        rung = self._store.redis.blpop([f"{prefix}{name}" for name in (self.worker, *lanes)], seconds)
+        rung = self._store.command("BLPOP", *(f"{prefix}{name}" for name in (self.worker, *lanes)), seconds)
         name = rung[0].decode().removeprefix(prefix) if rung else None
         return "" if name == self.worker else name
 
@@ -166,19 +176,19 @@ class Claims:
 
     def starting(self, claim: Claim, handler: str) -> None:
         """If the lock lapses from now on, the next pass learns that this handler was interrupted."""
-        self._tell(claim, handler=handler)
+        self._doing(claim, handler=handler)
 
     def lingering(self, claim: Claim, handler: str) -> None:
         """For `oarlock status` to show."""
-        self._tell(claim, slow=handler)
+        self._doing(claim, slow=handler)
 
     def excuse(self, claim: Claim) -> None:
         """This process is about to be killed on purpose, which is not to count as the object's crash."""
-        self._tell(claim, excuse=True)
+        self._doing(claim, excuse=True)
 
     def subscribe(self, claim: Claim, topic: str) -> None:
         """Call this before looking at what is waited for, so that no change falls between the two."""
-        self._tell(claim, topic=topic)
+        self._waiting(claim, topic=topic)
 
     def lock(self, claim: Claim, name: str) -> bool:
         """Take a named lock, or else a place in the line for it."""
@@ -186,20 +196,23 @@ class Claims:
         claim.named = name
         granted = False
         try:
-            granted = self._tell(claim, lock=name)
+            granted = self._waiting(claim, lock=name)
         finally:
             claim.named = name if granted else None
         return granted
 
     def unlock(self, claim: Claim) -> None:
         name, claim.named = claim.named, None
-        self._tell(claim, unlock=name)
+        self._waiting(claim, unlock=name)
 
-    def _tell(self, claim: Claim, **request: Any) -> bool:
-        return bool(self._store.run("pass", {"key": claim.key, "token": claim.token, **request}))
+    def _doing(self, claim: Claim, **news: Any) -> None:
+        self._store.run("doing", {"hash": f"{self._store.keys.object}{claim.key}", "token": claim.token, **news})
+
+    def _waiting(self, claim: Claim, **request: Any) -> bool:
+        return bool(self._store.run("waiting", {"key": claim.key, "token": claim.token, **request}))
 
     def _exchange(self, releases: Sequence[Release], **request: Any) -> Exchange:
-        bulk = [value for release in releases for value in (release.notes, release.body)]
+        bulk = [release.packed() for release in releases]
         encoded = [release.encode() for release in releases]
         roster, feed, next_due, rows = self._run("exchange", bulk, releases=encoded, limit=self._limit, **request)
         claims = [Claim.decode(row) for row in rows]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-FORMAT = 1
+FORMAT = 2
 """The version of this layout. It stands in the `epoch` hash."""
 
 BANDS = ("fresh", "new", "resync")

@@ -1,20 +1,24 @@
 """One operator's part of Redis: runs the scripts, and reads what anyone may read."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib.resources import files
 from itertools import islice
 from typing import Any
 
 import orjson
 import redis
-from redis.commands.core import Script
+from redis.exceptions import NoScriptError
 
 from oarlock.common.errors import OarlockError, UsageError
+from oarlock.common.queue.bodies import unpack
 from oarlock.common.queue.keys import BANDS, FORMAT, Keys, Scope
 from oarlock.common.queue.roster import Roster
 from oarlock.common.resources import Json
 
 BATCH = 500
+
+_CONNECTION_FOR = ("EVALSHA",) if redis.VERSION < (5, 3) else ()  # older pools want a command's name, and ignore it
 
 
 class EpochChanged(OarlockError):
@@ -37,15 +41,13 @@ class Store:
         self.operator = operator
         self.redis: Any = client  # redis-py types each reply as possibly awaitable
         self.keys = Keys.of(operator)
-        self._scripts: dict[str, Script] = {}
+        self._digests: dict[str, str] = {}  # by which Redis knows each script
 
     def run(self, script: str, args: Mapping[str, Any], bulk: Iterable[bytes] = ()) -> Any:
         """Run one of the scripts in `lua/`. Arguments that are None are left out."""
-        if script not in self._scripts:
-            self._scripts[script] = self.redis.register_script(self.source(script))
         named = orjson.dumps({name: value for name, value in args.items() if value is not None})
         try:
-            return self._scripts[script](args=[named, *bulk])
+            return self._evaluate(script, named, *bulk)
         except redis.ResponseError as error:
             code, _, detail = str(error).partition(" ")
             if code == "FORMAT":
@@ -57,6 +59,23 @@ class Store:
                 raise _REFUSALS[code](str(error)) from None
             raise
 
+    def command(self, *words: str | bytes | float) -> Any:
+        """Straight on a connection: the client's layers for retries and parsing take as long as the call itself."""
+        pool = self.redis.connection_pool
+        connection = pool.get_connection(*_CONNECTION_FOR)
+        try:
+            connection.send_command(*words)
+            return connection.read_response()
+        finally:
+            pool.release(connection)
+
+    def _evaluate(self, script: str, *arguments: bytes) -> Any:
+        if script in self._digests:
+            with suppress(NoScriptError):
+                return self.command("EVALSHA", self._digests[script], 0, *arguments)
+        self._digests[script] = self.redis.script_load(self.source(script))
+        return self.command("EVALSHA", self._digests[script], 0, *arguments)
+
     def source(self, script: str) -> str:
         # With its memory full, Redis refuses pushes and lets the workers carry on, which is what frees memory.
         flags = "" if script == "push" else " flags=allow-oom"
@@ -67,7 +86,7 @@ class Store:
                 f"#!lua{flags}",
                 f"local K, BANDS, FORMAT = {{{keys}}}, {{{', '.join(map(_quoted, BANDS))}}}, {FORMAT}",
                 f"local RECORD_MARK = {_quoted(f'{self.operator}.oarlock.dev/progress')}",
-                (folder / "prelude.lua").read_text(),
+                "" if script == "doing" else (folder / "prelude.lua").read_text(),
                 (folder / f"{script}.lua").read_text(),
             ]
         )
@@ -98,12 +117,13 @@ class Store:
         """The stored body for each key. None if it is unknown, gone or no longer watched."""
         with self.redis.pipeline(transaction=False) as pipe:
             for key in keys:
-                pipe.hmget(f"{self.keys.object}{key}", "body", "unlisted", "dead")
-            return [orjson.loads(body) if body and not any(flags) else None for body, *flags in pipe.execute()]
+                pipe.hmget(f"{self.keys.object}{key}", "body", "packed", "unlisted", "dead")
+            found = [b"" if any(flags) else unpack(body, packed)[0] for body, packed, *flags in pipe.execute()]
+        return [orjson.loads(body) if body else None for body in found]
 
     def notes(self, key: str) -> bytes:
         """What the object's last pass has left for the next."""
-        return self.redis.hget(f"{self.keys.object}{key}", "notes") or b""
+        return unpack(None, *self.redis.hmget(f"{self.keys.object}{key}", "packed", "notes"))[1]
 
     def wake(
         self, keys: Iterable[str], *, mark: str | None = None, band: str = "fresh", lanes: Iterable[str] | None = None

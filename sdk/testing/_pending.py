@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import orjson
 
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import ApiError, NotFound
-from oarlock.common.queue.bodies import is_newer
+from oarlock.common.queue.bodies import is_newer, unpack
 from oarlock.common.queue.keys import BANDS, object_key, object_name
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Resource
@@ -18,7 +17,7 @@ from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import State
 
 _NAMESPACES = Resource("", "v1", "namespaces", kind="Namespace", namespaced=False)
-_FIELDS = ("name", "version", "lock", "marks", "changed", "state", "notes")
+_FIELDS = ("name", "version", "lock", "marks", "changed", "state")
 
 
 class Pending:
@@ -129,10 +128,11 @@ class Pending:
         ordered = sorted(keys)
         with self._redis.pipeline(transaction=False) as pipe:
             for key in ordered:
-                pipe.hmget(f"{self._keys.object}{key}", *_FIELDS)
-            rows = map(partial(zip, _FIELDS), pipe.execute())
+                pipe.hmget(f"{self._keys.object}{key}", "packed", *_FIELDS)
+            rows = [(unpack(None, packed)[1], *values) for packed, *values in pipe.execute()]
         return {
-            key: {name: value.decode() for name, value in row if value} for key, row in zip(ordered, rows, strict=True)
+            key: {name: value.decode() for name, value in zip(("notes", *_FIELDS), row, strict=True) if value}
+            for key, row in zip(ordered, rows, strict=True)
         }
 
 

@@ -10,7 +10,7 @@ MUTATIONS = {
         "push": ("if not o.lock then\n      enqueue(key, o.pin or lane", "if true then enqueue(key, o.pin or lane"),
         "exchange": ("if o.lock or (", "if ("),
     },
-    "dirty-mark": {"push": ("call('HSET', hash, 'dirty', 1)", "")},
+    "dirty-mark": {"push": ("append(set, 'dirty', 1)", "")},
     "token": {"join": ("o.lock ~= held[key]", "not held[key]")},
 }
 

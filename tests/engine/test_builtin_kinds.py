@@ -5,7 +5,7 @@ import json
 
 import redis
 
-from support import consistently, eventually
+from support import consistently, eventually, stored_text
 
 PASSWORD = "hunter2-hunter2"
 
@@ -43,9 +43,10 @@ def test_a_secrets_data_reaches_the_handler_and_nothing_else(fleet, kube, namesp
 
     client = redis.Redis.from_url(redis_server.url)
     eventually(lambda: client.hgetall(f"oarlock:{fleet.name}:trouble"))
-    stored = repr([client.hgetall(key) for key in client.scan_iter(_type="hash")])
+    stored = stored_text(client)
     record = secrets.annotations("db")[f"{fleet.name}.oarlock.dev/progress"]
     assert "cannot use" in record
+    assert "digest:" in stored
     for place in (stored, record, fleet.log):
         assert not [text for text in (PASSWORD, encoded(PASSWORD), *data.values()) if text in place]
 

@@ -19,7 +19,7 @@ class ClockedStore(Store):
 
     def source(self, script):
         text, clock = super().source(script), "call('TIME')"
-        assert text.count(clock) == 1
+        assert text.count(clock) == (script != "doing")
         return text.replace(clock, "{args.test_ms / 1000, 0}")
 
     def run(self, script, args, bulk=()):

@@ -266,8 +266,9 @@ def test_a_sweep_finds_only_what_a_complete_list_lacked(bench, worker):
 
 def test_a_name_keeps_leading_to_the_new_object_when_a_push_is_sent_again(bench, worker, claim):
     def replace():
-        bench.push("uid-a", 6, deleted=True)
-        bench.push("uid-b", 7, name="uid-a")
+        bench.push("uid-a", 6)
+        bench.push("uid-a", 7, deleted=True)
+        bench.push("uid-b", 8, name="uid-a")
 
     give(worker, claim)
     replace()

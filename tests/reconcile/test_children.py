@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from support import eventually
+from support import eventually, stored_text
 
 KINDS = {"widgets": {}}
 SOURCE = """
@@ -238,8 +238,7 @@ def test_a_reconciler_that_changes_its_child_each_time_is_slowed(world):
 
 def test_no_secret_reaches_redis_or_the_record(world):
     parent = create(world, "discreet", secrets=["discreet"])
-    redis = world.fleet.store.redis
-    held = repr([redis.hgetall(key) for key in redis.scan_iter(f"{world.fleet.store.keys.object}*")])
+    held = stored_text(world.fleet.store.redis, f"{world.fleet.store.keys.object}*")
     assert "secrets/" in held
     for spelling in ("hunter2", base64.b64encode(b"hunter2").decode()):
         assert spelling not in held + repr(parent) + world.fleet.log

@@ -60,6 +60,7 @@ HttpRelay: .kubeconfig .requests (.method .path .query .body .status .watch) .wr
 
 eventually(fn, timeout=60) returns fn's first truthy value, and retries on AssertionError, LookupError and 404.
 consistently(fn, seconds) fails if fn stops being truthy.  program("helm") finds or installs a program.  free_port()
+stored_text(client, match="*") is all that Redis holds in hashes, unpacked: search that, never the raw values.
 support.sentinel.SentinelSet(): a primary and a replica under a Sentinel, with .url and .fail_over().
 '''
 
@@ -70,6 +71,7 @@ from support.http_relay import HttpRelay
 from support.kube import Kind, Kube, KubeError, unique
 from support.programs import program
 from support.relay import Relay
+from support.stored import stored_text
 from support.waiting import consistently, eventually
 
 __all__ = [
@@ -86,5 +88,6 @@ __all__ = [
     "free_port",
     "overlaps",
     "program",
+    "stored_text",
     "unique",
 ]

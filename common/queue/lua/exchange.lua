@@ -1,25 +1,21 @@
 -- Release the objects whose passes have ended, then claim the next ones.
 -- args: worker, epoch, releases (see Release in claims.py), then either `key`, for that one object,
 --       or lanes, count, share (how many of them go to the lowest band first) and limit (for the whole fleet).
--- ARGV[2..]: each release's notes and body.
+-- ARGV[2..]: each release's `packed`.
 -- Returns the roster's version, the feed's position, ms until more is due (-1: unknown), and the claims.
 
 local epoch = require_worker()
+local fence = tonumber(epoch.fence or 0)
 
 local TROUBLE = {Waiting = true, Retrying = true, Failed = true}
 
-local function set_state(key, o, state, reason)
+local function count_state(key, o, state, reason)
   if o.state ~= state then
     local kind = kind_of(key)
     if o.state and call('HINCRBY', K.states, kind .. ' ' .. o.state, -1) <= 0 then
       call('HDEL', K.states, kind .. ' ' .. o.state)
     end
-    if state then
-      call('HINCRBY', K.states, kind .. ' ' .. state, 1)
-      call('HSET', K.object .. key, 'state', state)
-    else
-      call('HDEL', K.object .. key, 'state')
-    end
+    if state then call('HINCRBY', K.states, kind .. ' ' .. state, 1) end
   end
   if TROUBLE[state] then
     local before = call('HGET', K.trouble, key)
@@ -31,7 +27,7 @@ local function set_state(key, o, state, reason)
 end
 
 local function forget(key, o, gone)
-  set_state(key, o, nil)
+  count_state(key, o, nil)
   if o.topics then unsubscribe(key, o.topics) end
   dequeue(key, o.lane)
   local names = K.names .. kind_of(key)
@@ -44,31 +40,44 @@ local function forget(key, o, gone)
   end
 end
 
-local function release(r, notes, body)
+-- The fields that a pass has set, and those that it has done away with.
+local function outcome(r, o, packed, behind)
+  local set, drop = {'checked', epoch.id}, {'notes'}
+  local latest = not newer(o.version, r.packs)
+  -- With no `body`, `packed` is all that Redis has of the latest version.
+  if latest or call('HEXISTS', K.object .. r.key, 'body') == 1 then append(set, 'packed', packed) end
+  -- A push that has taken the version back has also woken the object, and only the API server's word overrules it.
+  if latest and (r.fetched or not o.woken) then
+    append(set, 'version', r.packs)
+    drop[#drop + 1] = 'body'
+  end
+  if r.state then append(set, 'state', r.state) else drop[#drop + 1] = 'state' end
+  if r.pin then append(set, 'pin', r.pin) elseif o.pin then drop[#drop + 1] = 'pin' end
+  if o.crashes and not r.suspect then drop[#drop + 1] = 'crashes' end
+  if not r.unfinished and not behind then drop[#drop + 1] = 'changed' end
+  return set, drop
+end
+
+local function release(r, packed)
   local key = r.key
   local hash = K.object .. key
-  local o = read(hash, 'lock', 'version', 'epoch', 'name', 'lane', 'pin', 'dirty', 'woken', 'named', 'topics', 'state',
-    'unlisted', 'indexed', 'crashes', 'changed', 'taken', 'marks')
+  local o = read(hash, 'lock', 'version', 'name', 'lane', 'pin', 'dirty', 'woken', 'named', 'topics', 'state',
+    'unlisted', 'indexed', 'crashes', 'taken', 'marks')
   if o.lock ~= r.token then return end
-  unlock(key)
+  local behind = newer(o.version, r.version)
+  local set, drop = {}, {}
+  if not r.untouched then set, drop = outcome(r, o, packed, behind) end
+  unlock(key, unpack(drop))
   if o.named then unlock_named(key, o.named) end
   if r.forget and o.unlisted and (r.gone or not o.woken) then return forget(key, o, r.gone) end
 
-  local behind = newer(o.version, r.version)
-  if body ~= '' and not behind then
-    call('HSET', hash, 'version', r.version, 'body', body)
-    if o.indexed == '1' and r.version ~= o.version then feed(key) end
-  end
-  if r.gone then call('HSET', hash, 'dead', 1) end
-  if r.untouched then
-    if o.taken then call('HSET', hash, 'marks', union(o.marks, o.taken)) end
-  else
-    call('HSET', hash, 'notes', notes, 'checked', epoch.id)
+  if r.gone then append(set, 'dead', 1) end
+  if r.untouched and o.taken then append(set, 'marks', union(o.marks, o.taken)) end
+  if #set > 0 then call('HSET', hash, unpack(set)) end
+  if not r.untouched then
+    if o.indexed == '1' and r.fetched and newer(r.version, o.version) then epoch.feed = feed(key) end
     if o.topics then unsubscribe(key, o.topics, r.topics) end
-    if o.crashes and not r.suspect then call('HDEL', hash, 'crashes') end
-    if o.changed and not r.unfinished and not behind then call('HDEL', hash, 'changed') end
-    if r.pin then call('HSET', hash, 'pin', r.pin) elseif o.pin then call('HDEL', hash, 'pin') end
-    set_state(key, o, r.state, r.reason)
+    count_state(key, o, r.state, r.reason)
     if not TROUBLE[r.state] then
       for _, waiter in ipairs(call('ZRANGE', K.waiters .. 'object/' .. kind_of(key) .. '/' .. o.name, 0, -1)) do
         if waiter ~= key then wake(waiter, 'fresh') end
@@ -86,11 +95,11 @@ end
 
 local claims = {}
 
+-- `lane` is where it has just been taken from, if it was due.
 local function claim(key, lane, band, due)
   local hash = K.object .. key
-  local o = read(hash, 'version', 'body', 'name', 'lane', 'pin', 'lock', 'marks', 'notes', 'crashes', 'checked',
-    'changed', 'unlisted', 'dead', 'listed')
-  if lane then dequeue(key, lane) end
+  local o = read(hash, 'version', 'body', 'packed', 'notes', 'name', 'lane', 'pin', 'lock', 'marks', 'crashes',
+    'checked', 'changed', 'unlisted', 'dead', 'listed')
   if not o.version then return end
   local home = o.pin or o.lane
   if o.lock or (lane and lane ~= home and not (home == 'any' and string.sub(lane, 1, 5) == 'plan/')) then
@@ -99,7 +108,8 @@ local function claim(key, lane, band, due)
   end
   if lane ~= home then dequeue(key, home) end
 
-  local token = epoch.id .. ':' .. call('HINCRBY', K.epoch, 'fence', 1)
+  fence = fence + 1
+  local token = string.format('%s:%d', epoch.id, fence)
   call('HSET', hash, 'lock', token, 'owner', args.worker)
   call('ZADD', K.running, now, key)
   if o.marks then
@@ -109,8 +119,8 @@ local function claim(key, lane, band, due)
   local flags = (o.unlisted and 'unlisted\n' or '') .. (o.dead and 'dead\n' or '') .. (o.listed and 'listed\n' or '')
     .. (epoch.first == '0' and o.checked ~= epoch.id and 'stale\n' or '')
     .. (o.pin and 'pinned\n' or '') .. (o.lane ~= home and 'moving\n' or '')
-  claims[#claims + 1] = {key, token, o.name, home, band, o.version, o.body, o.notes or '', flags .. (o.marks or ''),
-    tonumber(o.crashes or 0), now - due, o.changed and now - o.changed or -1}
+  claims[#claims + 1] = {key, token, o.name, home, band, o.version, o.body or '', o.packed or '', o.notes or '',
+    flags .. (o.marks or ''), tonumber(o.crashes or 0), now - due, o.changed and now - o.changed or -1}
 end
 
 local function claim_from(lanes, bands, target)
@@ -119,7 +129,10 @@ local function claim_from(lanes, bands, target)
       if #claims >= target then return end
       local found = call('ZRANGEBYSCORE', K.queue .. band .. ':' .. lane, '-inf', now, 'WITHSCORES',
         'LIMIT', 0, target - #claims)
-      for i = 1, #found, 2 do claim(found[i], lane, band, tonumber(found[i + 1])) end
+      for i = 1, #found, 2 do
+        dequeue(found[i], lane)
+        claim(found[i], lane, band, tonumber(found[i + 1]))
+      end
     end
   end
 end
@@ -166,7 +179,7 @@ local function room()
   return free
 end
 
-for i, r in ipairs(args.releases) do release(r, ARGV[2 * i], ARGV[2 * i + 1]) end
+for i, r in ipairs(args.releases) do release(r, ARGV[i + 1]) end
 
 local count, next_due = args.count or 1, math.huge
 if args.limit and count > 0 then count = math.min(count, room()) end
@@ -182,7 +195,7 @@ if count > 0 and args.key then
 elseif count > 0 then
   next_due = claim_due(count)
 end
+if #claims > 0 then call('HINCRBY', K.epoch, 'fence', #claims) end
 announce()
 
-return {epoch.roster, call('HGET', K.epoch, 'feed') or 0, next_due < math.huge and math.max(next_due - now, 0) or -1,
-  claims}
+return {epoch.roster, epoch.feed or 0, next_due < math.huge and math.max(next_due - now, 0) or -1, claims}

@@ -2,8 +2,10 @@
 -- Each script takes its named arguments as JSON in ARGV[1], and bulky values after it. Times are Redis's, in ms.
 --
 -- The fields of an object's hash:
---   version, body   the latest state that anyone has seen; within an epoch, never replaced by an older one
---   epoch           the epoch in which they were stored
+--   version         the latest that anyone has seen; within an epoch, never replaced by an older one
+--   packed          the body that the last pass ended on, and its notes for the next: see bodies.py
+--   body            that version, for as long as `packed` may hold another
+--   epoch           the epoch in which the version was stored
 --   name, scope     namespace/name, and the watch that reports it
 --   lane, pin       where it belongs; where it must stay while its daemons run
 --   listed          it was first seen in a list, not in a watch
@@ -19,7 +21,8 @@
 --   changed         when the oldest change that is not yet handled came
 --   named, topics   the named lock that it holds; what it waits for
 --   ticket:<queue>  which RQ job is its ticket: see tickets.py
---   notes, state    what one pass leaves for the next; the state that it ended in
+--   state           the state that the last pass ended in
+--   notes           where layout 1 kept them; it stands in for `packed` until the object's next pass
 
 local call = redis.call
 local args = cjson.decode(ARGV[1])
@@ -30,6 +33,11 @@ local function read(hash, ...)
   local found, names, values = {}, {...}, call('HMGET', hash, ...)
   for i = 1, #names do found[names[i]] = values[i] or nil end
   return found
+end
+
+local function append(list, name, value)
+  local length = #list
+  list[length + 1], list[length + 2] = name, value
 end
 
 local function kind_of(key)
@@ -103,9 +111,12 @@ local function wake(key, band, marks, delay)
   return true
 end
 
+-- Returns the feed's new position.
 local function feed(key)
-  call('XADD', K.feed, 'MAXLEN', '~', 10000, '0-' .. call('HINCRBY', K.epoch, 'feed', 1), 'key', key)
+  local position = call('HINCRBY', K.epoch, 'feed', 1)
+  call('XADD', K.feed, 'MAXLEN', '~', 10000, '0-' .. position, 'key', key)
   call('PEXPIRE', K.feed, 60000)
+  return position
 end
 
 local function unlist(key)
@@ -153,8 +164,9 @@ end
 
 ---- Locks and leases
 
-local function unlock(key)
-  call('HDEL', K.object .. key, 'lock', 'owner', 'dirty', 'woken', 'taken', 'handler', 'slow', 'excused')
+-- Any further arguments are fields that go with the lock.
+local function unlock(key, ...)
+  call('HDEL', K.object .. key, 'lock', 'owner', 'dirty', 'woken', 'taken', 'handler', 'slow', 'excused', ...)
   call('ZREM', K.running, key)
 end
 
@@ -230,7 +242,8 @@ local function run_id()
 end
 
 local function stored_epoch()
-  return read(K.epoch, 'id', 'run_id', 'first', 'began', 'hold_until', 'format', 'paused', 'roster')
+  return read(K.epoch, 'id', 'run_id', 'first', 'began', 'hold_until', 'format', 'paused', 'roster', 'fence', 'feed',
+    'listing')
 end
 
 -- The epoch, or nil if Redis has been wiped, restarted or replaced since it began.
@@ -253,7 +266,9 @@ end
 local function enter_epoch()
   local stored = stored_epoch()
   if stored.format and tonumber(stored.format) > FORMAT then error({err = 'FORMAT ' .. stored.format}) end
-  local epoch = current_epoch() or begin_epoch(args.candidate, not stored.id and args.epoch == '', args.lease)
+  -- A later layout begins a new epoch, which the processes of the earlier one cannot enter.
+  local epoch = tonumber(stored.format) == FORMAT and current_epoch()
+    or begin_epoch(args.candidate, not stored.id and args.epoch == '', args.lease)
   if args.epoch ~= '' and args.epoch ~= epoch.id then
     -- A newcomer may have taken the wipe for a first start, or have a shorter lease than this caller.
     call('HSET', K.epoch, 'first', 0, 'hold_until', math.max(epoch.hold_until, epoch.began + args.lease))

@@ -3,7 +3,7 @@
 -- ARGV[2..]: the items' bodies. Returns how many were new versions.
 
 local epoch = require_watcher()
-local listing = args.listing or call('HGET', K.epoch, 'listing') or 0
+local listing = args.listing or epoch.listing or 0
 local added = 0
 
 local function band_of(o, body)
@@ -15,15 +15,18 @@ local function push(uid, name, version, lane, deleted, body)
   local key = args.kind .. '/' .. uid
   local hash = K.object .. key
   local o = read(hash, 'version', 'epoch', 'lane', 'pin', 'scope', 'lock', 'dead', 'unlisted', 'changed', 'marks')
+  local set = {'scope', args.scope, 'lane', lane, 'indexed', args.indexed}
 
-  if o.scope and o.scope ~= args.scope then call('ZREM', K.scope .. o.scope, key) end
-  call('ZADD', K.scope .. args.scope, listing, key)
-  call('HSET', hash, 'scope', args.scope, 'lane', lane, 'name', name, 'indexed', args.indexed)
+  if o.scope ~= args.scope or args.listing then
+    if o.scope and o.scope ~= args.scope then call('ZREM', K.scope .. o.scope, key) end
+    call('ZADD', K.scope .. args.scope, listing, key)
+    append(set, 'name', name)
+  end
   if not deleted then call('HSET', K.names .. args.kind, name, key) end
   if not o.version or o.unlisted then
     if o.unlisted then call('HDEL', hash, 'unlisted') end
     if o.marks then call('PERSIST', hash) end
-    if args.listing and not o.version then call('HSET', hash, 'listed', 1) end
+    if args.listing and not o.version then append(set, 'listed', 1) end
   end
 
   local moved = o.lane and o.lane ~= lane
@@ -31,10 +34,19 @@ local function push(uid, name, version, lane, deleted, body)
 
   -- What an earlier epoch stored may be from a future that an etcd restore has undone.
   local foreign = o.epoch ~= epoch.id
-  if foreign or (newer(version, o.version) and (deleted or not o.dead)) then
-    call('HSET', hash, 'version', version, 'body', body, 'epoch', epoch.id, 'changed', o.changed or now)
+  local news = foreign or (newer(version, o.version) and (deleted or not o.dead))
+  if news then
+    append(set, 'version', version)
+    append(set, 'body', body)
+    if foreign then append(set, 'epoch', epoch.id) end
+    if not o.changed then append(set, 'changed', now) end
+    if o.lock and not foreign then append(set, 'dirty', 1) end
     -- A version that went back means such a restore, or a list from before our last write. Only a GET can tell.
-    if o.version and newer(o.version, version) then call('HSET', hash, 'marks', union(o.marks, 'stale')) end
+    if o.version and newer(o.version, version) then append(set, 'marks', union(o.marks, 'stale')) end
+  end
+  call('HSET', hash, unpack(set))
+
+  if news then
     if foreign and o.dead and not deleted then call('HDEL', hash, 'dead') end
     if args.indexed == 1 then feed(key) end
     added = added + 1
@@ -42,8 +54,6 @@ local function push(uid, name, version, lane, deleted, body)
       enqueue(key, o.pin or lane, band_of(o, body), now)
     elseif foreign then
       wake(key, 'fresh')
-    else
-      call('HSET', hash, 'dirty', 1)
     end
   elseif o.unlisted and args.indexed == 1 then
     feed(key)

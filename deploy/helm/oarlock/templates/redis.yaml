@@ -42,7 +42,8 @@ spec:
               EOF
             - redis
           # It saves nothing: the cluster is the record.
-          args: [--save, "", --appendonly, "no", --maxmemory, {{ quote $redis.maxmemory }}, --maxmemory-policy, noeviction]
+          args: [--save, "", --appendonly, "no", --maxmemory, {{ quote $redis.maxmemory }}, --maxmemory-policy, noeviction,
+                 --hash-max-listpack-value, "4096"]
           env:
             - name: REDISCLI_AUTH
               {{- include "oarlock.password" . | nindent 14 }}

@@ -1,7 +1,4 @@
--- What a running pass tells Redis. args: key, token, and one of:
---   handler  it starts this one, which is to run again if the lock lapses
---   slow     it has been in this handler for a while, which is only for people to read
---   excuse   its process is about to be killed on purpose
+-- What a running pass waits for. args: key, token, and one of:
 --   topic    it wants to be woken by this
 --   lock     it wants this named lock, or else a place in the line for it
 --   unlock   it gives that lock back
@@ -11,14 +8,7 @@ local key = args.key
 local hash = K.object .. key
 if call('HGET', hash, 'lock') ~= args.token then return 0 end
 
-if args.handler then
-  call('HSET', hash, 'handler', args.handler)
-elseif args.slow then
-  call('HSET', hash, 'slow', args.slow)
-elseif args.excuse then
-  call('HSET', hash, 'excused', 1)
-  call('HDEL', hash, 'handler')
-elseif args.topic then
+if args.topic then
   subscribe(key, args.topic)
 elseif args.unlock then
   unlock_named(key, args.unlock)

@@ -1,0 +1,35 @@
+"""The `kubernetes` package is loaded only for code that uses it, and is configured whenever that happens."""
+
+import pytest
+
+HANDLERS = """
+    import importlib, sys
+    import oarlock
+    from calllog import record
+    shared = "kubernetes" in sys.modules
+    IMPORT
+
+    @oarlock.on.create(*$widgets)
+    def look(namespace, **_):
+        loaded = "kubernetes" in sys.modules
+        client = importlib.import_module("kubernetes").client
+        found = client.CoreV1Api().read_namespace(namespace).metadata.name
+        record("look", shared=shared, loaded=loaded, found=found)
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "shared", "loaded"),
+    [
+        ("from kubernetes import client", True, True),
+        ("importlib.import_module('kubernetes')", False, True),  # as through a module of the operator's own
+        ("", False, False),
+    ],
+)
+def test_it_is_configured_however_late_it_is_imported(crd, fleet, namespace, statement, shared, loaded):
+    widgets = crd()
+    fleet.write(HANDLERS.replace("IMPORT", statement), widgets=widgets)
+    fleet.run()
+    widgets.create("a")
+    [call] = fleet.wait_for_calls("look")
+    assert call.values == {"shared": shared, "loaded": loaded, "found": namespace}
