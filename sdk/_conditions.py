@@ -24,7 +24,7 @@ def with_condition(
     reason: str,
     message: str,
     generation: int | None,
-    now: datetime | str,
+    now: datetime,
 ) -> list[Json]:
     """A new list with this condition set. Others stay as they are, and its time moves only with its status."""
     result = list(conditions or ())
@@ -37,7 +37,7 @@ def with_condition(
         "status": text,
         "reason": reason,
         "message": message[:_MAX_MESSAGE],
-        "lastTransitionTime": since or (now if isinstance(now, str) else f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"),
+        "lastTransitionTime": since or f"{now.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}",
     }
     if generation is not None:
         condition["observedGeneration"] = generation

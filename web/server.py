@@ -48,7 +48,7 @@ class Address(NamedTuple):
 
 
 class Server:
-    """Listens once it is made, and answers from threads inside its `with` block, or between `start` and `close`.
+    """Listens once it is made, and answers from threads inside its `with` block.
 
     `tls` is asked at each new connection. `grace` is how long `close` waits for running requests.
     """
@@ -79,34 +79,19 @@ class Server:
         self._worker = _Worker(0, 0, [self._listener], SimpleNamespace(wsgi=lambda: app), 0, config, _Log(config))
         self._thread = threading.Thread(target=self._worker.init_process, name="http", daemon=True)
 
-    @property
-    def running(self) -> bool:
-        return self._thread.is_alive()
-
-    def start(self) -> None:
-        self._thread.start()
-
     def close(self) -> None:
         self._worker.alive = False
-        if self.running:
+        if self._thread.is_alive():
             self._thread.join(self._grace + 2)
         self._listener.close()
         self._worker.tmp.close()
 
     def __enter__(self) -> Self:
-        self.start()
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def serve(app: WSGIApplication, address: Address, stop: threading.Event, **options: Any) -> None:
-    """Answer until `stop` is set. The options are those of `Server`."""
-    with Server(app, address, **options) as server:
-        while not stop.wait(1):
-            if not server.running:
-                raise RuntimeError(f"The server at {server.url} has stopped.")
 
 
 class _Worker(ThreadWorker):  # type: ignore[misc]
