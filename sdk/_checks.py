@@ -9,12 +9,10 @@ from typing import Any
 
 from oarlock._filters import Presence
 from oarlock._functions import check_signature, place
-from oarlock._handlers import ErrorsMode
+from oarlock._handlers import OPERATIONS, ErrorsMode
 from oarlock._registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.selectors import Selector
-
-_OPERATIONS = frozenset({"CREATE", "UPDATE", "DELETE", "CONNECT"})
 
 
 def check_options(decorator: str, options: Mapping[str, Any], allowed: Collection[str]) -> dict[str, Any]:
@@ -147,9 +145,9 @@ def _watches(value: Any) -> dict[Selector, Any]:
 
 def _operations(value: Any) -> frozenset[str]:
     names = [value] if isinstance(value, str) else value
-    if not (isinstance(names, Collection) and names and all(name in ("*", *_OPERATIONS) for name in names)):
-        raise _expected(f"one or more of {', '.join(sorted(_OPERATIONS))}", value)
-    return _OPERATIONS if "*" in names else frozenset(names)
+    if not (isinstance(names, Collection) and names and all(name in ("*", *OPERATIONS) for name in names)):
+        raise _expected(f"one or more of {', '.join(sorted(OPERATIONS))}", value)
+    return OPERATIONS if "*" in names else frozenset(names)
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {

@@ -10,6 +10,9 @@ from typing import Any
 from oarlock.common.errors import UsageError
 from oarlock.common.selectors import Selector
 
+OPERATIONS = frozenset({"CREATE", "UPDATE", "DELETE", "CONNECT"})
+"""What an admission request can be for."""
+
 
 class Trigger(enum.StrEnum):
     """What a handler is for: the name of its decorator."""

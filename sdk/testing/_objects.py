@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from oarlock._options import ResourceName
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import jsonable
 from oarlock.common.kube.api import Api
@@ -19,7 +20,6 @@ from oarlock.common.resources import Json, Resource
 from oarlock.sandbox.apply import apply_manifests
 from oarlock.sandbox.cluster import Cluster
 
-ResourceName: TypeAlias = str | tuple[str, ...]
 Manifests: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any] | Iterable[Manifests]"
 
 _LASTING = ("CustomResourceDefinition", "Namespace")  # slow to make again, and impossible to delete at once

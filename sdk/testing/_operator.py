@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
+from oarlock._options import ResourceName
 from oarlock.cli._flags import derive_name
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.errors import NotFound
@@ -22,7 +23,7 @@ from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.processes import ProcessGroup, kill
 from oarlock.sandbox.redis import RedisServer
 from oarlock.testing._calls import Call, read_calls
-from oarlock.testing._objects import Manifests, Objects, ResourceName
+from oarlock.testing._objects import Manifests, Objects
 from oarlock.testing._pending import Pending
 from oarlock.workers.progress.record import State
 

@@ -9,12 +9,12 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import orjson
 
-from oarlock._handlers import Handler
+from oarlock._handlers import OPERATIONS, Handler
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.resources import Json
 from oarlock.web.admission.review import Reviewer
-from oarlock.web.admission.webhooks import OPERATIONS, slugs
+from oarlock.web.admission.webhooks import slugs
 from oarlock.workers.runtime import Runtime
 
 logger = logging.getLogger(__name__)

@@ -6,12 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from oarlock._filters import label_selector
-from oarlock._handlers import Handler, Trigger
+from oarlock._handlers import OPERATIONS, Handler, Trigger
 from oarlock.common.kube.namespaces import is_literal
 from oarlock.common.names import DOMAIN
 from oarlock.common.resources import Json, Resource
-
-OPERATIONS = frozenset({"CREATE", "UPDATE", "DELETE", "CONNECT"})
 
 _GROUP = "admissionregistration.k8s.io"
 CONFIGURATIONS = {
