@@ -11,6 +11,7 @@ import click
 import redis
 
 from oarlock.cli import _flags as flags
+from oarlock.cli._terminal import printable, warn
 from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
@@ -49,15 +50,6 @@ def reporting(command: Callable[..., Any]) -> Callable[..., Any]:
             raise UsageError(f"The call to the API server failed: {printable(str(error))}") from None
 
     return flags.together(namespace, flags.name, flags.redis, version_option)(wrapper)
-
-
-def printable(text: str) -> str:
-    """Errors and annotations are anybody's text, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
-def warn(message: str) -> None:
-    click.echo(f"Warning: {printable(message)}", err=True)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import click
 from oarlock.cli import _cluster_checks, _redis_checks, _survey
 from oarlock.cli import _flags as flags
 from oarlock.cli._findings import Finding
-from oarlock.cli._objects import printable
 from oarlock.cli._survey import Survey
+from oarlock.cli._terminal import printable
 from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.errors import ApiError

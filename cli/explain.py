@@ -11,8 +11,9 @@ import orjson
 
 from oarlock.cli import _flags as flags
 from oarlock.cli._diagnosis import Handlers, diagnose
-from oarlock.cli._objects import Cluster, Found, Queue, printable, reporting, split
+from oarlock.cli._objects import Cluster, Found, Queue, reporting, split
 from oarlock.cli._roles import Code
+from oarlock.cli._terminal import printable
 from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
 from oarlock.common.resources import Json, Resource

@@ -6,8 +6,9 @@ from functools import partial
 import click
 
 from oarlock.cli._handback import Handback
-from oarlock.cli._objects import Cluster, Found, Queue, each, operator_named, printable, reporting, split, warn
+from oarlock.cli._objects import Cluster, Found, Queue, each, operator_named, reporting, split
 from oarlock.cli._roles import Code
+from oarlock.cli._terminal import printable, warn
 from oarlock.common.errors import UsageError
 from oarlock.common.names import DOMAIN, Names
 from oarlock.common.resources import Json

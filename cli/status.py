@@ -11,6 +11,7 @@ import orjson
 import redis
 
 from oarlock.cli import _fleet
+from oarlock.cli._terminal import printable
 from oarlock.common.queue.fleet import STATES, TROUBLE, read_fleet, read_trouble
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
@@ -54,7 +55,7 @@ def _read(store: Store, search: Search) -> Json:
 
 def _text(status: Json, limit: int) -> str:
     lines = [click.style(status["operator"], bold=True) + (" (paused)" if status.get("paused") else "")]
-    lines += [click.style(f"! {_plain(problem)}", fg="red") for problem in status["problems"]]
+    lines += [click.style(f"! {_one_line(problem)}", fg="red") for problem in status["problems"]]
     if status["redis_up"]:
         lines += _figures(status, limit)
     return "\n".join(lines)
@@ -64,7 +65,7 @@ def _figures(status: Json, limit: int) -> Iterator[str]:
     queue, shards, trouble = status["queue"], status["shards"], status["trouble"]
     oldest = f" (the oldest for {_span(queue['oldest_due_seconds'])})" if queue["depth"] else ""
     yield f"Queue:   {queue['depth']} due{oldest}, {queue['locked']} in a pass, {queue['scheduled']} due later"
-    yield f"Watcher: {_plain(status['watcher'] or 'none')}"
+    yield f"Watcher: {_one_line(status['watcher'] or 'none')}"
     if any(shards.values()):
         yield f"Shards:  {shards['owned']} owned, {shards['unowned']} unowned"
 
@@ -88,7 +89,7 @@ def _table(title: str, items: Sequence[Json], columns: Sequence[str], limit: int
     if not total:
         return
     rows = [[column.removesuffix("_seconds").upper() for column in columns]]
-    rows += [[(_span if name.endswith("_seconds") else _plain)(item[name]) for name in columns] for item in shown]
+    rows += [[(_span if name.endswith("_seconds") else _one_line)(item[name]) for name in columns] for item in shown]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield ""
     yield click.style(title, bold=True) + (f" ({len(shown)} of {total}; see --limit)" if len(shown) < total else "")
@@ -96,9 +97,8 @@ def _table(title: str, items: Sequence[Json], columns: Sequence[str], limit: int
         yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
-def _plain(value: object) -> str:
-    """A reason may quote what any user wrote in an object, which must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(str(value).split()))
+def _one_line(value: object) -> str:
+    return printable(" ".join(str(value).split()))
 
 
 def _span(seconds: float) -> str:
