@@ -21,14 +21,13 @@ from oarlock.common.queue.fleet import read_fleet
 from oarlock.common.queue.store import Store
 from oarlock.common.spool import Report, Spool, collect
 from oarlock.web import exposition
-from oarlock.web.health import Harm, Health, Problem, fleet_problems, process_problems
+from oarlock.web.health import REDIS_PATIENCE, Harm, Health, Problem, fleet_problems, health_routes, process_problems
 from oarlock.web.lookout import Lookout, RedisAway
 from oarlock.web.routes import Reply, Route, router
 from oarlock.web.server import Address, Server
 
 logger = logging.getLogger(__name__)
 
-_REDIS_PATIENCE = 0.3  # well within the second that the kubelet waits by default
 _PROBES_FRESH = 10.0
 _PROBES_PATIENCE = 5.0  # after which the earlier results stand in
 _TIDY_SECONDS = 1.0
@@ -92,7 +91,7 @@ class Endpoint:
         with ExitStack() as stack:
             stack.callback(self._store.redis.close)
             for address, path in _ports(self._options).items():
-                routes: dict[str, Route] = {"/metrics": self._metrics, "/healthz": self._live, "/readyz": self._ready}
+                routes: dict[str, Route] = {"/metrics": self._metrics, **health_routes(self._health)}
                 if path:
                     routes[path] = self._probes
                 server = stack.enter_context(Server(router(routes), address, grace=1))
@@ -119,19 +118,11 @@ class Endpoint:
     def _job_series(self) -> dict[str, float]:
         """At zero, from the workers' plans: a pool knows no kind before its first job, which `rate` would miss."""
         with suppress(RedisAway):
-            for plan in self._members.look(_REDIS_PATIENCE).roster.plans.values():
+            for plan in self._members.look(REDIS_PATIENCE).roster.plans.values():
                 for id, kind in plan.by_kind.items():
                     handlers = (handler.partition(" ") for handler in kind.handlers)
                     self._zeros.expect_passes(id, (name for trigger, _, name in handlers if trigger != "index"))
         return collect(self._zeros)[0]
-
-    def _live(self, _query: object) -> Reply:
-        health = self._health()
-        return Reply.json(health.as_json(), 200 if health.live else 503)
-
-    def _ready(self, _query: object) -> Reply:
-        health = self._health()
-        return Reply.json(health.as_json(), 200 if health.ready else 503)
 
     def _probes(self, _query: object) -> Reply:
         health = self._health()
@@ -141,11 +132,10 @@ class Endpoint:
         living = self._probed()
         problems = list(process_problems(living, self._expected, time.monotonic()))
         try:
-            problems += fleet_problems(self._members.look(_REDIS_PATIENCE), watching=_watching(living))
+            problems += fleet_problems(self._members.look(REDIS_PATIENCE), watching=_watching(living))
         except RedisAway as error:
             problems.append(Problem(str(error), Harm.UNREADY))
-        processes = {f"{report.role} {report.pid}": report.state for report in living}
-        return Health(problems, processes, next((report.probes["results"] for report in living if report.probes), {}))
+        return Health(problems, living, next((report.probes["results"] for report in living if report.probes), {}))
 
     def _probed(self) -> list[Report]:
         """The living, once their probes' results are fresh."""

@@ -2,13 +2,16 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from oarlock.common.queue.fleet import Fleet
 from oarlock.common.resources import Json
 from oarlock.common.spool import Report
+from oarlock.web.routes import Reply, Route
+
+REDIS_PATIENCE = 0.3  # well within the second that the kubelet waits by default
 
 _SILENT_PROCESS = 60.0
 _SILENT_WATCH = 60.0  # three times what it takes to replace a dead connection
@@ -32,7 +35,7 @@ class Problem(NamedTuple):
 @dataclass(frozen=True)
 class Health:
     problems: Sequence[Problem]
-    processes: Json = field(default_factory=dict)
+    living: Sequence[Report] = ()
     probes: Json = field(default_factory=dict)
 
     @property
@@ -49,9 +52,21 @@ class Health:
             "live": self.live,
             "ready": self.ready,
             "problems": list(dict.fromkeys(problem.text for problem in self.problems)),
-            "processes": self.processes,
+            "processes": {f"{report.role} {report.pid}": report.state for report in self.living},
             "probes": self.probes,
         }
+
+
+def health_routes(judge: Callable[[], Health]) -> dict[str, Route]:
+    def live(_query: object) -> Reply:
+        health = judge()
+        return Reply.json(health.as_json(), 200 if health.live else 503)
+
+    def ready(_query: object) -> Reply:
+        health = judge()
+        return Reply.json(health.as_json(), 200 if health.ready else 503)
+
+    return {"/healthz": live, "/readyz": ready}
 
 
 def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]:
@@ -63,9 +78,10 @@ def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]
         return
     if fleet.watcher is None:
         yield Problem("No watcher is active, so changes in the cluster go unseen.")
+    owned, needed = fleet.shards
     if not any(member.role == "worker" for member in fleet.members.values()):
         yield Problem("No worker is at work, so nothing is handled.")
-    elif unowned := fleet.shards[1] - fleet.shards[0]:
+    elif unowned := needed - owned:
         yield Problem(f"Shards without a worker: {unowned}. Their objects wait.")
     if fleet.held_for:
         yield Problem("Redis was emptied or replaced. Claims wait for one lease, while everything is listed anew.")

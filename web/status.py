@@ -10,7 +10,7 @@ from oarlock.common.queue.fleet import TROUBLE, read_fleet, read_trouble
 from oarlock.common.queue.store import Store
 from oarlock.common.spool import Spool
 from oarlock.web import exposition
-from oarlock.web.health import Health, Problem, fleet_problems, process_problems
+from oarlock.web.health import REDIS_PATIENCE, Health, Problem, fleet_problems, health_routes, process_problems
 from oarlock.web.lookout import Lookout, RedisAway
 from oarlock.web.overview import Search, overview, without_redis
 from oarlock.web.routes import Reply, Route, router
@@ -20,7 +20,6 @@ _ASSETS = {
     "/status.css": ("status.css", "text/css"),
     "/status.js": ("status.js", "text/javascript"),
 }
-_REDIS_PATIENCE = 0.3
 _MOST_ITEMS = 1000
 _LONGEST_SEARCH = 200
 
@@ -54,26 +53,17 @@ def app(store: Store, spool: str | None = None) -> WSGIApplication:
         living = webhook.read()[0] if webhook else []
         problems = list(process_problems(living, {"webhook": 1} if webhook else {}, time.monotonic()))
         try:
-            problems += fleet_problems(members.look(_REDIS_PATIENCE))
+            problems += fleet_problems(members.look(REDIS_PATIENCE))
         except RedisAway as error:
             problems.append(Problem(str(error)))
-        return Health(problems, {f"{report.role} {report.pid}": report.state for report in living})
-
-    def live(_query: object) -> Reply:
-        found = health()
-        return Reply.json(found.as_json(), 200 if found.live else 503)
-
-    def ready(_query: object) -> Reply:
-        found = health()
-        return Reply.json(found.as_json(), 200 if found.ready else 503)
+        return Health(problems, living)
 
     return router(
         {
             **{path: _asset(*asset) for path, asset in _ASSETS.items()},
             "/status.json": status,
             "/metrics": metrics,
-            "/healthz": live,
-            "/readyz": ready,
+            **health_routes(health),
         }
     )
 
