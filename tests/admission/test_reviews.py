@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import urllib3
 
-from oarlock.web.admission.endpoint import BODY_LIMIT
+from oarlock.web.admission.app import BODY_LIMIT
 from support import Fleet, KubeError, eventually, free_port, unique
 
 HANDLERS = """

@@ -1,1 +1,1 @@
-"""Admission webhooks. `service` puts the parts together; a request goes through `endpoint`, then `review`."""
+"""Admission webhooks. `service` puts the parts together; a request goes through `app`, then `review`."""

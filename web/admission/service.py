@@ -13,7 +13,7 @@ import redis
 from oarlock._handlers import Handler, Trigger
 from oarlock._registry import Registry
 from oarlock.common.errors import UsageError
-from oarlock.web.admission.endpoint import Endpoint
+from oarlock.web.admission.app import App
 from oarlock.web.admission.peers import Peers
 from oarlock.web.admission.placement import Placement, overridden
 from oarlock.web.admission.registrar import Registrar
@@ -49,9 +49,9 @@ def serving(runtime: Runtime, flags: WebhookFlags | None = None) -> Iterator[Non
     settings = overridden(runtime.settings.admission, dict(flags.settings))
     placement = Placement.of(settings, options.name, manage=flags.dev)
     tls = Tls(settings, placement.host)
-    endpoint = Endpoint(runtime, handlers, path=placement.path, managed=bool(placement.managed))
+    app = App(runtime, handlers, path=placement.path, managed=bool(placement.managed))
 
-    with _listen(endpoint, placement, None if settings.insecure else tls, runtime) as server:
+    with _listen(app, placement, None if settings.insecure else tls, runtime) as server:
         ids = ", ".join(dict.fromkeys(handler.id for handler in handlers))
         logger.info("Serving admission at %s%s: %s.", server.url, placement.path, ids)
         registrar = None
@@ -74,12 +74,12 @@ def serving(runtime: Runtime, flags: WebhookFlags | None = None) -> Iterator[Non
             keeper.join(options.grace / 2)  # it withdraws the webhooks while they are still answered
 
 
-def _listen(endpoint: Endpoint, placement: Placement, tls: Tls | None, runtime: Runtime) -> Server:
+def _listen(app: App, placement: Placement, tls: Tls | None, runtime: Runtime) -> Server:
     options, deadline = runtime.options, time.monotonic() + _HANDOVER
     while True:
         try:
             context = tls.context if tls else None
-            return Server(endpoint, placement.address, tls=context, threads=options.threads, grace=options.grace / 2)
+            return Server(app, placement.address, tls=context, threads=options.threads, grace=options.grace / 2)
         except UsageError:
             if time.monotonic() > deadline:
                 raise

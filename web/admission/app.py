@@ -31,7 +31,7 @@ class _Refused(OarlockError):
         self.status = HTTPStatus(status)
 
 
-class Endpoint:
+class App:
     def __init__(self, runtime: Runtime, handlers: list[Handler], *, path: str, managed: bool) -> None:
         self._runtime = runtime
         self._reviewer = Reviewer(runtime)
