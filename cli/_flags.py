@@ -36,18 +36,21 @@ def together(*decorators: Decorator) -> Decorator:
     return lambda function: functools.reduce(lambda result, apply: apply(result), reversed(decorators), function)
 
 
-class Seconds(click.FloatRange):
-    name = "seconds"
-    unit = "seconds"
+class _Finite(click.FloatRange):
+    unit: str
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = super().convert(value, param, ctx)
-        if not math.isfinite(seconds):
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
             self.fail(f"{value} is not a number of {self.unit}.", param, ctx)
-        return seconds
+        return number
 
 
-class Rate(Seconds):
+class Seconds(_Finite):
+    name = unit = "seconds"
+
+
+class Rate(_Finite):
     name = "rate"
     unit = "calls a second"
 

@@ -11,7 +11,7 @@ from oarlock.common.errors import UsageError
 from oarlock.kopf import _lifecycles
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._notices import no_effect
-from oarlock.kopf._settings import PEERING, OperatorSettings
+from oarlock.kopf._settings import INSTEAD_OF_PEERING, OperatorSettings
 from oarlock.kopf.flags import Flags, state_from_environment
 
 
@@ -54,7 +54,7 @@ async def spawn_tasks(
     """Start the operator, as one task."""
     _lifecycles.report(lifecycle)
     if priority is not None or identity is not None:
-        no_effect("priority=" if identity is None else "identity=", PEERING)
+        no_effect("priority=" if identity is None else "identity=", INSTEAD_OF_PEERING)
     for name, value in {"indexers": indexers, "memories": memories, "insights": insights, "vault": vault}.items():
         if value is not None:
             raise UsageError(f"{name}= takes one of kopf's private classes, which Oarlock does not have. Remove it.")

@@ -6,6 +6,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from oarlock._filters import MISSING
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.kopf._notices import no_effect
@@ -155,7 +156,7 @@ class OperatorSettings:
         return self.queueing
 
 
-PEERING = "processes share the work through --redis, and --affinity single keeps one active."
+INSTEAD_OF_PEERING = "processes share the work through --redis, and --affinity single keeps one active."
 
 _EFFECTIVE = {
     *("posting.enabled", "posting.loggers", "posting.level", "execution.default_backoff"),
@@ -168,7 +169,7 @@ _EFFECTIVE = {
 _INSTEAD = {
     "process": "--grace limits how long stopping takes.",
     "posting": "Events are merged and sent on the runtime's schedule, in the operator's name.",
-    "peering": PEERING,
+    "peering": INSTEAD_OF_PEERING,
     "watching": "watches are short, have deadlines and resume by themselves.",
     "queueing": "the queue in Redis merges changes, and backs off by itself.",
     "queueing.worker_limit": "--threads says how many objects a process handles at once.",
@@ -214,5 +215,5 @@ def _changed(settings: OperatorSettings) -> Iterator[tuple[str, str]]:
     """Values are compared and never iterated, since back-offs may be endless."""
     for group, defaults in vars(OperatorSettings()).items():
         for name, value in vars(getattr(settings, group)).items():
-            if not isinstance(value, _DefaultExecutor) and value != getattr(defaults, name, _changed):
+            if not isinstance(value, _DefaultExecutor) and value != getattr(defaults, name, MISSING):
                 yield group, name

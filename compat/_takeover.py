@@ -22,22 +22,23 @@ _CHANGING = (Trigger.CREATE, Trigger.UPDATE, Trigger.FIELD, Trigger.DELETE)
 
 
 class Takeover:
-    """The reading of one object. `proof` gets it with its `managedFields`; `trusting` takes anyone's word."""
+    """The reading of one object. With `trusting`, kopf's state counts whoever wrote it."""
 
     def __init__(self, kind: Kind, body: Json, persistence: PersistenceSettings, *, trusting: bool) -> None:
         self._kind = kind
         self._body = body
-        self._storages = persistence
+        self._persistence = persistence
         self._trusting = trusting
         self._logger = ObjectLogger(kind.resource, body)
         self._edited = 0.0  # when anyone but kopf last wrote to it, rounded down
 
-    def record(self, proof: Callable[[], Json | None]) -> Record | None:
+    def record(self, fetch: Callable[[], Json | None]) -> Record | None:
+        """`fetch` gets the live object, whose `managedFields` show who wrote what."""
         essence, progress = self._read(self._body)
         if essence is None and not progress:
             return None
         view = self._body
-        if live := proof():  # or else it is gone, and must not be created now
+        if live := fetch():  # or else it is gone, and must not be created now
             writes = live["metadata"].get("managedFields") or []
             edits = (write for write in writes if not _is_kopfs(write) and not write.get("subresource"))
             self._edited = max((timestamp(write.get("time")) or 0.0 for write in edits), default=0.0)
@@ -61,7 +62,7 @@ class Takeover:
 
     def _read(self, view: Json) -> tuple[Json | None, dict[str, Json]]:
         try:
-            essence = self._storages.diffbase_storage.fetch(body=Body(view))
+            essence = self._persistence.diffbase_storage.fetch(body=Body(view))
             if not isinstance(essence, Mapping | None):
                 raise ValueError("it is not a JSON object")
         except ValueError as error:
@@ -74,7 +75,7 @@ class Takeover:
         found = {}
         for id in ids:
             try:
-                progress = self._storages.progress_storage.fetch(key=id, body=Body(view))
+                progress = self._persistence.progress_storage.fetch(key=id, body=Body(view))
             except ValueError:
                 self._logger.warning("kopf's progress for %r is damaged, so that handler starts afresh.", id)
             else:
@@ -84,7 +85,7 @@ class Takeover:
 
     def _as_last_handled(self, essence: Json) -> Json:
         """The body with the changes undone that kopf would see, so that what its storage leaves out is no change."""
-        present = essence_of(self._body, self._storages, {h.field for h in self._kind.handlers if h.field})
+        present = essence_of(self._body, self._persistence, {h.field for h in self._kind.handlers if h.field})
         then = merge(self._body, merge_diff(present, jsonable(essence, "kopf's last-handled state")))
         return {**then, "metadata": {**then.get("metadata", {}), "uid": self._body["metadata"]["uid"]}}
 
@@ -120,7 +121,7 @@ class Takeover:
         }
 
     def _inputs(self, body: Json) -> Inputs:
-        return Inputs(body, secret=self._kind.resource.secret, ignored=self._storages.prefixes)
+        return Inputs(body, secret=self._kind.resource.secret, ignored=self._persistence.prefixes)
 
 
 def essence_of(body: Json, persistence: PersistenceSettings, fields: Collection[tuple[str, ...]]) -> Json:

@@ -11,7 +11,7 @@ import click
 from oarlock.common.errors import UsageError
 from oarlock.kopf._logging import restyle
 from oarlock.kopf._notices import no_effect
-from oarlock.kopf._settings import PEERING
+from oarlock.kopf._settings import INSTEAD_OF_PEERING
 
 _STATES = ("adopt", "trust", "ignore")
 
@@ -66,7 +66,7 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(**values: Any) -> Any:
         restyle(values.pop("log_prefix"), values.pop("log_refkey"))
         if values.pop("priority") is not None:
-            no_effect("--priority", PEERING)
+            no_effect("--priority", INSTEAD_OF_PEERING)
         if values.pop("dev"):
             no_effect("--dev", "it pauses no other operator. `oarlock dev` gives you a cluster of your own.")
         _check_environment(scoped=bool(values.get("namespaces")))
