@@ -43,8 +43,8 @@ class Reason(enum.StrEnum):
     UPDATE = "update"
     DELETE = "delete"
     RESUME = "resume"
-    # No handler gets these three. Code that is written for kopf may name them.
-    NOOP = "noop"
+    NOOP = "noop"  # a reconciler runs although its inputs are as it last saw them
+    # No handler gets these two. Code that is written for kopf may name them.
     FREE = "free"
     GONE = "gone"
 
