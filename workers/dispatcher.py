@@ -16,6 +16,7 @@ from oarlock.common.queue.claims import Claim, Claims, Release
 from oarlock.common.queue.keys import plan_lane
 from oarlock.common.queue.roster import Roster
 from oarlock.common.queue.store import EpochChanged
+from oarlock.workers.appetite import Appetite
 from oarlock.workers.lease import Lease
 from oarlock.workers.membership import Membership
 
@@ -23,7 +24,8 @@ logger = logging.getLogger(__name__)
 
 _POLL = 1.0  # the longest silence: it bounds how late a lost bell or a changed roster is noticed
 _HANDOVER_POLL = 0.05
-_GATHER = 0.03  # the longest that a release waits for others
+_GATHER = 0.06  # the longest that a release waits for others
+_GLANCE = 0.015
 _RETRY = 0.25
 _COMPLAIN_EVERY = 30.0
 
@@ -53,6 +55,7 @@ class Dispatcher:
         self._threads = threads
         self._spares = threads // 2  # further threads, so that a pass's last write keeps no handler from starting
         self._writing: set[str] = set()  # the held objects whose passes have only that left
+        self._appetite = Appetite()
         self._work: Work | None = None
         self._held: dict[str, Claim] = {}  # from claim until Redis has confirmed the release
         self._abandoned: set[str] = set()  # held, with no release to come
@@ -125,10 +128,9 @@ class Dispatcher:
     def _gather(self) -> None:
         """While it is the API server that holds the passes up, idle threads cost nothing and batches save CPU."""
         work, until = self._work, time.monotonic() + _GATHER
-        while work and 0 < len(self._outbox) < self._threads // 4 and work.outside_handlers() > self._threads // 2:
-            self._poke.clear()
-            if not self._poke.wait(until - time.monotonic()):
-                return
+        if work and self._outbox and not self._hungry.is_set():
+            while work.outside_handlers() > self._threads // 2 and time.monotonic() < until:
+                time.sleep(_GLANCE)
 
     def _exchange(self) -> float:
         """Returns how long to wait before the next, unless poked."""
@@ -136,7 +138,8 @@ class Dispatcher:
         membership.state(list(self._held.values()))
         releases = list(self._outbox.copy())
         free = self._threads - len(self._held) + len(releases) + min(len(self._writing), self._spares)
-        count = 0 if draining or self._work is None else max(free, 0)
+        free = 0 if draining or self._work is None else max(free, 0)
+        count = self._appetite.portion(free)
         exchange = self._claims.exchange(releases, self._lanes(), count)
         if self._complained_at is not None:
             logger.info("Redis answers again.")
@@ -163,6 +166,8 @@ class Dispatcher:
             self.changed.set()
         if changed:
             return 0
+        if len(exchange.claims) == count < free:  # more may be due, and only the appetite has held it back
+            return 0 if count else _GLANCE
         pause = _HANDOVER_POLL if membership.handing_over else _POLL
         return min(pause, exchange.next_due) if exchange.next_due is not None and self._hungry.is_set() else pause
 
@@ -179,12 +184,13 @@ class Dispatcher:
 
     def _run_passes(self, work: Work) -> None:
         while item := self._inbox.get():
-            key = item[0].key
+            key, before = item[0].key, time.thread_time()
             try:
                 release = work.handle(*item, partial(self._only_writing, key))
             except BaseException as error:
                 self.fail(error)
                 return
+            self._appetite.note(time.thread_time() - before)
             self._writing.discard(key)
             if release:
                 self._outbox.append(release)
@@ -195,12 +201,15 @@ class Dispatcher:
         self._poke.set()
 
     def _listen(self) -> None:
-        while self._hungry.wait() and not self._closed:
+        while not self._closed:
+            if not self._hungry.wait(_POLL) or self._closed:
+                continue
             try:
                 lane = self._claims.wait(self._shared_lanes(), _POLL)
                 if lane and not self._hungry.is_set():
                     self._claims.pass_on(lane)  # our threads have filled up meanwhile
                 elif lane is not None:
+                    self._hungry.clear()  # so that this thread rests, and leaves the GIL to the one that claims
                     self._poke.set()
             except redis.RedisError:
                 time.sleep(_RETRY)  # the dispatcher's own thread says why

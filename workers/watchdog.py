@@ -23,11 +23,6 @@ logger = logging.getLogger(__name__)
 _PROCESSING_AFTER = 1.0
 _INTERVAL = 0.2
 
-# Many passes that compute are all slow together, as they share the GIL. A write for each would only slow them more.
-_CROWD = 8
-_BUSY = 0.4  # of a core
-_CROWDED_PROCESSING_AFTER = 5.0
-
 
 @dataclass(slots=True)
 class _Watch:
@@ -66,18 +61,14 @@ class Watchdog:
 
     def _patrol(self) -> None:
         metrics = self._runtime.metrics
-        now, cpu, load = time.monotonic(), time.process_time(), 0.0
         while not self._closed.wait(_INTERVAL):
-            passes, then, used = self._passes.copy(), now, cpu
-            now, cpu = time.monotonic(), time.process_time()
-            load = (load + (cpu - used) / (now - then)) / 2
-            slow = _CROWDED_PROCESSING_AFTER if len(passes) >= _CROWD and load > _BUSY else _PROCESSING_AFTER
+            passes, now = self._passes.copy(), time.monotonic()
             metrics.active_passes.set(len(passes))
             metrics.longest_pass.set(max((now - running.started for running in passes), default=0))
             for running, watch in passes.items():
-                self._check(running, watch, now - running.started, slow)
+                self._check(running, watch, now - running.started)
 
-    def _check(self, running: Pass, watch: _Watch, age: float, slow: float) -> None:
+    def _check(self, running: Pass, watch: _Watch, age: float) -> None:
         attempt = running.attempt
         if age >= watch.report_at:
             watch.report_at *= 2
@@ -85,14 +76,14 @@ class Watchdog:
             running.subject.logger.warning("%s is still running after %.0f s, at:\n%s", who, age, _stack(running))
         if attempt is None:
             return
-        if age >= slow and watch.named is not attempt:
+        if age >= _PROCESSING_AFTER and watch.named is not attempt:
             watch.named = attempt
             self._writers.submit(_name_handler, running, attempt)
         limit = attempt.handler.time_limit
         if limit is not None and time.time() - attempt.started >= limit and watch.ended is not attempt:
             watch.ended = attempt
             threading.Thread(target=self._end, args=(running, attempt), name="overrun", daemon=True).start()
-        elif age >= slow and watch.shown is not attempt and not attempt.task.routine:
+        elif age >= _PROCESSING_AFTER and watch.shown is not attempt and not attempt.task.routine:
             watch.shown = attempt
             self._writers.submit(_show_processing, running, attempt)
 
