@@ -29,10 +29,9 @@ from oarlock.workers.progress.baselines import UNBORN
 from oarlock.workers.progress.due import CAUSES, assess
 from oarlock.workers.progress.inputs import NOTHING, Field, Inputs
 from oarlock.workers.progress.notes import Notes
-from oarlock.workers.progress.outcome import describe
 from oarlock.workers.progress.record import Cause, Entry, Record
+from oarlock.workers.results import safe_message
 from oarlock.workers.runtime import Runtime
-from oarlock.workers.secrecy import scrub
 
 VERSION = 1
 
@@ -73,14 +72,13 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
                 **_progress(entry),
                 "lastSeen": seen,
                 "nextTick": _time(notes.ticks.get(id)),
-                "filterError": error
-                and (scrub(describe(error), found.body) if found.resource.secret else describe(error)),
+                "filterError": error and safe_message(found.resource, found.body, error),
             }
         )
     if in_redis is not None:
         in_redis["workers"] = queue.workers()
         in_redis["unwritten"] = notes.pending.handler if notes.pending else None
-        in_redis["hold"] = {"until": _time(notes.hold[0]), "reason": notes.hold[1]} if notes.hold else None
+        in_redis["hold"] = {"until": _time(notes.hold.until), "reason": notes.hold.reason} if notes.hold else None
     return {
         "v": VERSION,
         "operator": operator,

@@ -3,9 +3,7 @@
 import asyncio
 import dataclasses
 import logging
-import os
 import secrets
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -25,7 +23,7 @@ from oarlock.common.kube.credentials import Credentials
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
-from oarlock.common.queue.leases import Leases
+from oarlock.common.queue.leases import Leases, process_id
 from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.sandbox.redis import RedisServer
 from oarlock.web import endpoint
@@ -70,9 +68,7 @@ class Embedded:
                     memo=memo,
                     settings=self.settings,
                 )
-                lease = Lease(
-                    f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}", replica, started, options.lease
-                )
+                lease = Lease(process_id(), replica, started, options.lease)
                 worker = Worker(program, store=store, lease=lease, on_ready=on_ready)
                 if admission_handlers(self.registry):
                     worker.meanwhile = lambda runtime: serving(runtime, WebhookFlags({}))

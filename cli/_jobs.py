@@ -2,9 +2,6 @@
 
 import importlib
 import logging
-import os
-import secrets
-import socket
 
 import redis
 
@@ -13,6 +10,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
+from oarlock.common.queue.leases import process_id
 from oarlock.common.spool import Reporter
 from oarlock.workers.child import Link
 from oarlock.workers.jobs.worker import JobWorker
@@ -58,7 +56,7 @@ class JobsRole(Role):
         wait_until_ready(connect(options.redis), options.redis, stop)
         if stop.is_set():
             return
-        name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        name = process_id()
         own = Metrics()
         own.max_passes.set(1)
         try:

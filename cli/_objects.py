@@ -4,7 +4,7 @@ import functools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import click
@@ -103,7 +103,7 @@ class Found:
                 raise
             return copy
         if stored and (copy is None or stored.serial >= copy.serial):
-            return replace(stored, values={**(copy.values if copy else {}), **stored.values})
+            return stored.completed_from(copy)
         return copy
 
     def operator(self, given: str | None) -> str:

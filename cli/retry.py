@@ -14,7 +14,6 @@ from oarlock.common.names import Names
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
 from oarlock.workers.progress import codec
-from oarlock.workers.progress.inputs import UNKNOWN
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Record, State
 
@@ -88,7 +87,7 @@ def _rewritten(operator: str, notes: Notes, found: Found) -> Json:
         if problem.future:
             raise UsageError(f"Its record cannot be read, as {problem}. Use a later Oarlock.") from None
         # With the lowest serial, so that a copy in Redis still wins.
-        return _patch(operator, found, Record(found.metadata["uid"], created=True, settled={"": UNKNOWN}))
+        return _patch(operator, found, Record.unknown(found.metadata["uid"]))
     outdated = record and notes.record and notes.record.serial > record.serial
     if record is None or outdated or record.retried() == record:
         return {}

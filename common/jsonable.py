@@ -14,6 +14,7 @@ from oarlock.common.errors import OarlockError
 from oarlock.common.resources import Json
 
 _MAX_DEPTH = 200  # orjson refuses to go much deeper
+MAPPINGS = (dict, Mapping)  # `dict` first, as the check for it is several times quicker
 _SEQUENCES = (list, tuple, deque, range, MappingView)
 
 
@@ -171,7 +172,7 @@ def same(a: Any, b: Any) -> bool:
 
 def merge(target: Any, patch: Mapping[str, Any]) -> Json:
     """Applies a merge patch (RFC 7386). Neither argument changes, but the result shares parts with both."""
-    result = dict(target) if isinstance(target, Mapping) else {}
+    result = dict(target) if isinstance(target, MAPPINGS) else {}
     for key, value in patch.items():
         if value is None:
             result.pop(key, None)
@@ -196,7 +197,7 @@ def merge_diff(old: Mapping[str, Any], new: Mapping[str, Any]) -> Json:
 def dig(body: Any, path: str | Iterable[str], default: Any = None) -> Any:
     """The value at `path` (its keys, or "a.dotted.string"), or `default` if any step is absent."""
     for key in path.split(".") if isinstance(path, str) else path:
-        if not isinstance(body, Mapping) or key not in body:
+        if not isinstance(body, MAPPINGS) or key not in body:
             return default
         body = body[key]
     return body

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from oarlock.common.jsonable import dig
+from oarlock.common.jsonable import MAPPINGS, dig
 
 
 class View(Mapping[str, Any]):
@@ -17,7 +17,7 @@ class View(Mapping[str, Any]):
 
     def _now(self) -> Mapping[str, Any]:
         part = dig(self._source, self._path)
-        return part if isinstance(part, Mapping) else {}
+        return part if isinstance(part, MAPPINGS) else {}
 
     def __getitem__(self, key: str) -> Any:
         return self._now()[key]

@@ -15,15 +15,16 @@ from oarlock.common.kube.api import Api
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.plan import Plan
-from oarlock.common.queue.intake import Deposed, Intake
-from oarlock.common.queue.store import Store
+from oarlock.common.queue.intake import Intake
+from oarlock.common.queue.store import Deposed, Store
 from oarlock.common.spool import Reporter
 from oarlock.watcher.streams import Streams
 
 logger = logging.getLogger(__name__)
 
 _TICK = 0.25
-_EAGER_TICK = 0.1  # while there is no plan, which is when someone is waiting for the operator to start
+_EAGER_TICK = 0.025  # while a new term has no plan, which is when someone is waiting for the operator to start
+_EAGER_SECONDS = 10.0
 _REPORT_SECONDS = 1.0
 _REMIND_SECONDS = 60.0
 _STOP_SECONDS = 1.0
@@ -75,7 +76,8 @@ class Watcher:
                     if self._complained_at is not None:
                         logger.info("Redis works again")
                         self._complained_at = None
-                stop.wait(min(_TICK if self._plans or self._standing_by else _EAGER_TICK, self._lease / 4))
+                eager = self._term and not self._plans and time.monotonic() - self._term.began < _EAGER_SECONDS
+                stop.wait(min(_EAGER_TICK if eager else _TICK, self._lease / 4))
         finally:
             self._streams.stop(_STOP_SECONDS)
             self._metrics.leader.set(0)

@@ -16,7 +16,8 @@ from oarlock.common.kube.connections import Cancel
 from oarlock.common.kube.errors import ApiError, Forbidden, Gone, NotFound
 from oarlock.common.metrics import Metrics
 from oarlock.common.queue.bodies import is_newer
-from oarlock.common.queue.intake import Deposed, WatchStatus
+from oarlock.common.queue.intake import WatchStatus
+from oarlock.common.queue.store import Deposed
 from oarlock.watcher.sinks import Sink
 from oarlock.watcher.specs import StreamSpec
 
@@ -130,6 +131,7 @@ class Stream:
             if self._is_behind(version):
                 return State.REWOUND
             self._deliver(sink.add_page, items)
+            del items
         self._deliver(sink.end_list)
         self._metrics.relists.labels(spec.resource.id, self._reason).inc()
         if not self.listed:

@@ -2,13 +2,12 @@
 
 import math
 import time
-import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from oarlock._context import CURRENT, Call
+from oarlock._context import Call
 from oarlock._errors import PermanentError
 from oarlock._handlers import Handler, Requeue, Trigger
 from oarlock._patch import Patch
@@ -18,10 +17,9 @@ from oarlock.workers.arguments import try_arguments
 from oarlock.workers.observers import OBSERVERS, Ending
 from oarlock.workers.progress.agenda import Task
 from oarlock.workers.progress.matching import matches_change, matches_state
-from oarlock.workers.progress.outcome import Outcome, after_failure, describe, is_ignored, shorten
+from oarlock.workers.progress.outcome import Outcome, after_failure, is_ignored, shorten
 from oarlock.workers.progress.record import BLANK, Cause, Entry
 from oarlock.workers.results import log_failure, store_result
-from oarlock.workers.secrecy import scrub
 from oarlock.workers.stopped import AsyncStopped, SyncStopped, is_async
 from oarlock.workers.subject import Subject
 
@@ -149,7 +147,7 @@ class Attempt:
     def _after_failure(self, handler: Handler, entry: Entry, error: BaseException) -> Entry:
         subject, now = self.subject, time.time()
         entry = replace(entry, started=entry.started or self.started)
-        message = _safe(subject, describe(error))
+        message, _ = _explain(subject, error)
         entry = after_failure(handler, entry, error, message, now=now, default_backoff=subject.runtime.settings.backoff)
         if entry.next is None:
             self._report(error, f"Handler {handler.id!r} failed for good", entry.error)
@@ -203,14 +201,14 @@ class Attempt:
     def note_finished(self) -> None:
         """Tell the notes what this call has settled, whatever its outcome."""
         notes, handler, task = self.subject.notes, self.handler, self.task
-        if notes.interrupted and notes.interrupted[1] == handler.id:
+        if notes.interrupted and notes.interrupted.handler == handler.id:
             notes.interrupted = None  # its outcome may equal what is stored, and then no write moves the serial
         if handler.id in notes.poked:
             notes.poked.remove(handler.id)
         if task.cause is Cause.TIMER:
             notes.ticks[handler.id] = _next_tick(handler, task.at if task.routine else self.started)
-            if notes.edited and handler.id not in notes.edited[2:]:
-                notes.edited.append(handler.id)
+            if notes.edited and handler.id not in notes.edited.ticked:
+                notes.edited = notes.edited._replace(ticked=(*notes.edited.ticked, handler.id))
         elif task.cause is Cause.RECONCILE or handler.id in self.subject.kind.resumers:
             notes.resumed[handler.id] = self.subject.generation
         if task.cause is Cause.RECONCILE:
@@ -220,11 +218,7 @@ class Attempt:
 def invoke(subject: Subject, call: Call) -> Any:
     subject.notes.unsure = True
     call.receipts = subject.notes.receipts
-    token = CURRENT.set(call)
-    try:
-        return subject.runtime.loop.call(call.handler.fn, call.arguments)
-    finally:
-        CURRENT.reset(token)
+    return subject.runtime.loop.invoke(call)
 
 
 def count(
@@ -240,22 +234,19 @@ def count(
     metrics.handler_calls.labels(kind, handler.id, outcome).inc()
     metrics.handler_seconds.labels(kind, handler.id).observe(time.time() - started)
     for observe in OBSERVERS:
-        message = None if error is None else _safe(subject, describe(error))
+        message = None if error is None else _explain(subject, error)[0]
         shown = arguments or {"body": subject.body}
         observe(Ending(subject.kind.resource, handler, shown, started, outcome, retry, message))
 
 
 def report(subject: Subject, error: BaseException, headline: str, message: str | None = None) -> None:
     """Log a handler's failure, with the trace if it was not raised on purpose."""
-    text = f"{headline}: {message or _safe(subject, describe(error))}"
-    trace = "".join(traceback.format_exception(error))
-    secret = subject.kind.resource.secret or _safe(subject, trace) != trace
-    log_failure(subject.logger, error, text, secret=secret, final=bool(message))
+    safe, secret = _explain(subject, error)
+    log_failure(subject.logger, error, f"{headline}: {message or safe}", secret=secret, final=bool(message))
 
 
-def _safe(subject: Subject, text: str) -> str:
-    text = subject.runtime.services.scrubbed(subject.metadata["uid"], text)
-    return scrub(text, subject.body) if subject.kind.resource.secret else text
+def _explain(subject: Subject, error: BaseException) -> tuple[str, bool]:
+    return subject.runtime.services.explain(subject.kind.resource, subject.body, error)
 
 
 def _next_tick(timer: Handler, due: float) -> float | None:

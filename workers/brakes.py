@@ -5,6 +5,7 @@ import time
 from oarlock._diff import diff
 from oarlock.common.resources import Json
 from oarlock.workers.progress.agenda import Wait
+from oarlock.workers.progress.notes import Hold
 from oarlock.workers.progress.outcome import backoff
 from oarlock.workers.subject import Subject
 
@@ -22,7 +23,7 @@ def hold(subject: Subject) -> Wait | None:
         delay = backoff(crashes)
         reason = f"its process died {crashes} times in a row while handling it"
         subject.logger.error("Backing off for %.0f s: %s.", delay, reason)
-        notes.hold = [now + delay, reason, _situation(subject)]
+        notes.hold = Hold(now + delay, reason, _situation(subject))
     notes.crashes = crashes
     if notes.hold is None:
         return None
@@ -59,7 +60,7 @@ def note_pass(subject: Subject, before: Json, *, woke_itself: bool) -> Wait | No
     reason = f"slowed, as it keeps waking itself: {what} changes each time that {', '.join(subject.ran)} runs"
     subject.logger.warning("A hot loop: %s. The next pass is in %.1f s.", reason, delay)
     subject.runtime.metrics.hot_loops.labels(subject.kind.id).inc()
-    notes.hold = [now + delay, reason, None]
+    notes.hold = Hold(now + delay, reason)
     return Wait(reason, delay)
 
 

@@ -275,7 +275,7 @@ class Daemons:
         if not marks:
             return
         claim.marks -= marks
-        if self._runtime.venue:  # a job leaves them to the worker
+        if self._runtime.job_queue:  # a job leaves them to the worker
             with suppress(redis.RedisError):
                 self._runtime.store.wake([claim.key], mark="\n".join(marks))
             return

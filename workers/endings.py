@@ -27,7 +27,7 @@ def finished(subject: Subject, agenda: Agenda) -> Release:
         state = State.RETRYING if hold.failing else State.WAITING
     after = min(_delays(subject, agenda, now), default=math.inf)
     # A pass that only issues a ticket says nothing about whether the object still kills its jobs.
-    ticketed = not subject.runtime.venue and any(gate.queue_of(subject, task.handler) for task in agenda.due(now))
+    ticketed = not subject.runtime.job_queue and any(gate.queue_of(subject, task.handler) for task in agenda.due(now))
     return Release(
         subject.claim,
         subject.version,
@@ -55,7 +55,7 @@ def unreadable(subject: Subject) -> Release:
 
 def unserved(subject: Subject) -> Release:
     """It is not this operator's. If it was, then to daemons and `on.event` it has gone."""
-    if not subject.runtime.venue:
+    if not subject.runtime.job_queue:
         for outcome in subject.runtime.daemons.sync(subject, ()):
             recording.record(subject, outcome)
         if subject.notes.sighted:
@@ -66,10 +66,10 @@ def unserved(subject: Subject) -> Release:
 def gone(subject: Subject) -> Release:
     """Its last body comes with the watcher's word of the deletion, so the event waits until then."""
     subject.notes.pending = None
-    if not subject.runtime.venue:
+    if not subject.runtime.job_queue:
         slipped.clean_up(subject)
     subject.fetched = False
-    if subject.runtime.venue:
+    if subject.runtime.job_queue:
         return Release(subject.claim, subject.version, after=0.0, gone=True)  # the rest is a worker's to do
     subject.runtime.daemons.see_out(subject)
     final = "unlisted" in subject.claim.marks
@@ -134,7 +134,7 @@ def measure(subject: Subject, release: Release, seconds: float) -> None:
 def _delays(subject: Subject, agenda: Agenda, now: float) -> Iterator[float]:
     """The seconds until each reason for another pass."""
     # After a job that could run nothing, a pass at once would only bring another ticket.
-    soonest = 1.0 if subject.runtime.venue and not subject.ran else 0.0
+    soonest = 1.0 if subject.runtime.job_queue and not subject.ran else 0.0
     for task in agenda.tasks:
         wait = subject.waits.get(task.handler.id)
         yield max(task.at - now, wait.recheck if wait else soonest)
@@ -149,6 +149,6 @@ def _delays(subject: Subject, agenda: Agenda, now: float) -> Iterator[float]:
 
 
 def _daemons_are_behind(subject: Subject, agenda: Agenda) -> bool:
-    if subject.runtime.venue:  # they are in a worker, which gets no event for what this job has written
+    if subject.runtime.job_queue:  # they are in a worker, which gets no event for what this job has written
         return bool(subject.ran and (agenda.daemons or subject.has_daemons))
     return subject.runtime.daemons.is_behind(subject, subject.wanted_daemons(agenda))

@@ -51,7 +51,7 @@ def enter(subject: Subject, task: Task) -> Wait | None:
     except Exception as error:
         raise CallbackFailed from error
 
-    if queue != runtime.venue:
+    if queue != runtime.job_queue:
         assert queue is not None
         wait = runtime.tickets.issue(subject.claim.key, queue, subject.claim.name)
         # The job takes the lock. If an earlier one stood in line for it, the place is kept.

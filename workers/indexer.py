@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from oarlock._context import CURRENT, Call
+from oarlock._context import Call
 from oarlock._handlers import ErrorsMode, Handler, Trigger
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.bodies import is_newer
@@ -90,11 +90,7 @@ class Indexer:
             runtime.metrics.handler_calls.labels(kind.id, handler.id, counted).inc()
 
     def _call(self, kind: Kind, handler: Handler, body: Json, arguments: dict[str, Any]) -> Any:
-        token = CURRENT.set(Call(handler, arguments, self._runtime.services, kind.resource, body))
-        try:
-            result = self._runtime.loop.call(handler.fn, arguments)
-        finally:
-            CURRENT.reset(token)
+        result = self._runtime.loop.invoke(Call(handler, arguments, self._runtime.services, kind.resource, body))
         self._runtime.metrics.handler_calls.labels(kind.id, handler.id, "succeeded").inc()
         return result
 

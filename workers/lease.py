@@ -4,6 +4,7 @@ import mmap
 import os
 import time
 
+from oarlock.common.queue.store import LeaseLost
 from oarlock.workers.deadlines import Deadlines
 
 # Each slot has one writer, so no lock is needed that a killed process could take with it.
@@ -37,6 +38,11 @@ class Lease:
 
     def valid(self) -> bool:
         return not self.ended and time.monotonic() < self.expires
+
+    def check(self) -> None:
+        """Before anything that only a lock's holder may do."""
+        if not self.valid():
+            raise LeaseLost("the lease has run out")
 
     def beat(self) -> None:
         """Give the worker's sign of life, about once a second."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from oarlock.common.plan import SINGLE_SHARD, Plan
 from oarlock.common.queue.claims import Claim, Claims
 from oarlock.common.queue.roster import Member, Roster
-from oarlock.common.queue.store import EpochChanged, LeaseLost, Store
+from oarlock.common.queue.store import EpochChanged, Store
 from oarlock.workers.daemons import Daemons
 from oarlock.workers.lease import Lease
 
@@ -48,8 +48,8 @@ class Membership:
         member = Member(self._lease.replica, self._since, self._threads, plan.id if plan else "", role)
         if member == self._stated:
             return
-        if self._lease.started and not self._lease.valid():
-            raise LeaseLost("the lease has run out")
+        if self._lease.started:
+            self._lease.check()
         asked_at, epoch = time.monotonic(), self._claims.epoch
         self._claims.join(member, plan, held, self.owned)
         self._lease.extend(asked_at)

@@ -71,7 +71,7 @@ class Pass:
 
         before, busy = subject.body, brakes.is_busy(subject)
         subject.hold = brakes.hold(subject)
-        if sightings.is_unseen(subject) and not subject.hold and not self.runtime.venue:
+        if sightings.is_unseen(subject) and not subject.hold and not self.runtime.job_queue:
             self._show_event(busy)
         if subject.unreadable:
             return endings.unreadable(subject)
@@ -112,7 +112,7 @@ class Pass:
 
     def _prepare(self) -> Agenda:
         """See to all that must come before a handler's first side effect."""
-        subject, daemons, in_job = self.subject, self.runtime.daemons, bool(self.runtime.venue)
+        subject, daemons, in_job = self.subject, self.runtime.daemons, bool(self.runtime.job_queue)
         agenda = subject.assess()
         starts_daemons = not in_job and daemons.would_start(subject, agenda.daemons)
         due = agenda.due(time.time())
@@ -143,8 +143,7 @@ class Pass:
 
         if task.cause in (Cause.UPDATE, Cause.RECONCILE) and subject.record:
             runtime.claims.starting(subject.claim, f"{subject.record.serial}:{id}")
-        if not runtime.lease.valid():
-            raise LeaseLost("the lease has run out")
+        runtime.lease.check()
         attempt = Attempt(subject, task)
         outcome = self._out_of_turn(attempt)
         if last and self._only_writing and time.time() - attempt.started > _WORTH_A_CALL:
@@ -158,8 +157,8 @@ class Pass:
 
     def _admit(self, task: Task) -> Task | None:
         """None if it may not start here and now."""
-        subject, handler, venue = self.subject, task.handler, self.runtime.venue
-        if subject.hold or subject.unreadable or (venue and gate.queue_of(subject, handler) != venue):
+        subject, handler, job_queue = self.subject, task.handler, self.runtime.job_queue
+        if subject.hold or subject.unreadable or (job_queue and gate.queue_of(subject, handler) != job_queue):
             return None
         if handler.time_limit and f"overran:{handler.id}" in subject.claim.marks:
             task = replace(task, error=_too_long(handler))  # its process was killed before it could record that

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from oarlock._context import CURRENT, Call
+from oarlock._context import Call
 from oarlock._errors import PermanentError, TemporaryError
 from oarlock._handlers import Handler, Trigger
 from oarlock._registry import Registry
@@ -114,9 +114,8 @@ class Program:
                 "activity": activity,
                 "settings": self.handlers_settings,
             }
-            token = CURRENT.set(Call(handler, arguments, self.services))
             try:
-                return self.loop.call(handler.fn, arguments)
+                return self.loop.invoke(Call(handler, arguments, self.services))
             except Exception as error:
                 what = f"The {handler.trigger} handler {handler.id!r} failed"
                 deliberate = isinstance(error, TemporaryError | PermanentError | UsageError)
@@ -133,8 +132,6 @@ class Program:
                 logger.error("%s%s: %s", what, again, entry.error, exc_info=None if deliberate else error)
                 if stop.wait(entry.next - now):
                     raise Stopped from None
-            finally:
-                CURRENT.reset(token)
 
     def _log_in(self, stop: threading.Event) -> Credentials:
         if not self.registry.of(Trigger.LOGIN):

@@ -3,13 +3,12 @@
 import logging
 import os
 import secrets
-import socket
 import threading
 import time
 
 import redis
 
-from oarlock.common.queue.leases import Leases
+from oarlock.common.queue.leases import Leases, process_id
 from oarlock.workers.child import Child, Link
 from oarlock.workers.deadlines import Deadline
 from oarlock.workers.lease import Lease
@@ -143,4 +142,4 @@ class LeasedRole(Role):
 
     def _complete_id(self, pid: int) -> None:
         """The pid is known only after the fork, so each side adds it."""
-        self._lease.id = f"{socket.gethostname()}-{pid}-{self._lease.id}"
+        self._lease.id = process_id(pid, self._lease.id)

@@ -18,14 +18,16 @@ _MOST_WARNINGS = 10_000
 
 
 class Runtime:
-    """Made once the program has started. `venue` is the RQ queue whose job this process is running, if any."""
+    """Made once the program has started. `job_queue` is the RQ queue whose job this process is running, if any."""
 
-    def __init__(self, program: Program, store: Store, claims: Claims, lease: Lease, venue: str | None = None) -> None:
+    def __init__(
+        self, program: Program, store: Store, claims: Claims, lease: Lease, job_queue: str | None = None
+    ) -> None:
         self.program = program
         self.store = store
         self.claims = claims
         self.lease = lease
-        self.venue = venue
+        self.job_queue = job_queue
 
         self.options = program.options
         self.settings = program.settings

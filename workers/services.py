@@ -52,7 +52,7 @@ class Services:
         return self._feed.scrubbed(uid, text)
 
     def explain(self, resource: Resource, body: Json, error: BaseException) -> tuple[str, bool]:
-        """A handler's error without any Secret's data, and whether its trace may hold some."""
+        """A handler's error without the data of any Secret that it has seen, and whether its trace may hold some."""
         uid, trace = body["metadata"].get("uid", ""), "".join(traceback.format_exception(error))
         message = self.scrubbed(uid, safe_message(resource, body, error))
         return message, resource.secret or self.scrubbed(uid, trace) != trace

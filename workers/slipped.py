@@ -9,7 +9,6 @@ from dataclasses import replace
 import redis
 
 from oarlock.common.kube.errors import ApiError
-from oarlock.common.queue.store import LeaseLost
 from oarlock.workers import gate
 from oarlock.workers.attempt import Attempt
 from oarlock.workers.subject import Subject
@@ -26,8 +25,7 @@ def clean_up(subject: Subject) -> None:
     subject.logger.warning("It was deleted just as our finalizer was added. Its delete handlers get one try.")
     subject.accept({**subject.body, "metadata": {**subject.metadata, "deletionTimestamp": _now()}})
     for task in subject.assess().due(time.time()):
-        if not subject.runtime.lease.valid():
-            raise LeaseLost("the lease has run out")
+        subject.runtime.lease.check()
         try:
             if gate.queue_of(subject, task.handler) or gate.enter(subject, task):
                 subject.logger.error("Handler %r would have to wait, so it is not called.", task.handler.id)

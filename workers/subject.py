@@ -18,8 +18,8 @@ from oarlock.workers.kinds import Kind
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Agenda, Change, Situation, Wait
 from oarlock.workers.progress.due import assess
-from oarlock.workers.progress.inputs import UNKNOWN, Inputs
-from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.inputs import Inputs
+from oarlock.workers.progress.notes import Edit, Interruption, Notes
 from oarlock.workers.progress.record import Cause, Record
 from oarlock.workers.runtime import Runtime
 
@@ -88,7 +88,7 @@ class Subject:
     @property
     def has_daemons(self) -> bool:
         """Whether any still run: here or, if this is a job, in the worker that has its shard."""
-        return "pinned" in self.claim.marks if self.runtime.venue else self.runtime.daemons.running(self.claim.key)
+        return "pinned" in self.claim.marks if self.runtime.job_queue else self.runtime.daemons.running(self.claim.key)
 
     def wanted_daemons(self, agenda: Agenda) -> Sequence[Handler]:
         """None while it backs off from crashes, which they may have caused."""
@@ -177,7 +177,7 @@ class Subject:
                 notes.stale = True
             elif name == "interrupted":
                 serial, _, handler = detail.partition(":")
-                notes.interrupted = [int(serial), handler]
+                notes.interrupted = Interruption(int(serial), handler)
             elif name == "poke" and detail not in notes.poked:
                 notes.poked.append(detail)
             elif name == "retry":
@@ -211,10 +211,8 @@ class Subject:
         """The annotation, unless it has been erased, damaged or put back to an older one and Redis has better."""
         stored, copy = self.stored, self.notes.record
         if stored and (copy is None or stored.serial >= copy.serial):
-            if copy and copy is not stored:
-                stored = replace(stored, values={**copy.values, **stored.values})
-            self.notes.record = stored
-            return stored
+            self.notes.record = stored.completed_from(copy)
+            return self.notes.record
         if self.unreadable and self.unreadable.future:
             return None
         released = self.deleting and not (stored or self.finalized)  # by `oarlock release`
@@ -223,7 +221,7 @@ class Subject:
             return copy
         if self.unreadable and (self.deleting or "retry" in self.claim.marks):
             self.unreadable = None
-            return Record(self.metadata["uid"], created=True, settled={"": UNKNOWN})
+            return Record.unknown(self.metadata["uid"])
         if self.unreadable or self.kind.observed:
             return None
         inherited = self.runtime.dialect.inherit(self.kind, self.body, self.fetch)
@@ -234,9 +232,9 @@ class Subject:
         notes = self.notes
         if record and notes.retry == record.serial:
             record = record.retried()
-        if record and notes.interrupted and notes.interrupted[0] == record.serial:
-            entry = record.entry(notes.interrupted[1])
-            record = record.with_entry(notes.interrupted[1], replace(entry, owed=entry.owed or Cause.UPDATE))
+        if record and notes.interrupted and notes.interrupted.serial == record.serial:
+            entry = record.entry(notes.interrupted.handler)
+            record = record.with_entry(notes.interrupted.handler, replace(entry, owed=entry.owed or Cause.UPDATE))
         return record
 
     def _skip_resuming(self) -> None:
@@ -245,5 +243,5 @@ class Subject:
 
     def _note_edit(self, inputs: Inputs, now: float) -> None:
         notes = self.notes
-        if self.kind.idle_timers and (not notes.edited or notes.edited[0] != inputs.snapshot().digest):
-            notes.edited = [inputs.snapshot().digest, now]
+        if self.kind.idle_timers and (not notes.edited or notes.edited.digest != inputs.snapshot().digest):
+            notes.edited = Edit(inputs.snapshot().digest, now)

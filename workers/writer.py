@@ -9,7 +9,6 @@ from oarlock._conditions import with_condition
 from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import dig, merge, merge_diff
 from oarlock.common.kube.errors import ApiError, Conflict, NotFound, Unreachable
-from oarlock.common.queue.store import LeaseLost
 from oarlock.common.resources import Json
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Agenda
@@ -100,7 +99,8 @@ class _Write:
         self.in_doubt = (record, text) if record and text else None
         metadata = {**patch.get("metadata", {}), **own}
         if "annotations" in own:
-            metadata["annotations"] = {**self._annotation_changes(wanted), **own["annotations"]}
+            theirs = {} if wanted is body else self._annotation_changes(wanted)
+            metadata["annotations"] = {**theirs, **own["annotations"]}
         reply = self._send({**patch, "metadata": metadata}, patch)
         if record and text:
             subject.wrote(record, text)
@@ -217,8 +217,7 @@ class _Write:
     def _send(self, patch: Json, handlers_part: Json, subresource: str | None = None) -> Json:
         subject = self.subject
         runtime, metadata = subject.runtime, subject.metadata
-        if not runtime.lease.valid():
-            raise LeaseLost("the lease has run out")
+        runtime.lease.check()
         patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": subject.version}}
         try:
             reply = runtime.api.patch(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 
 def is_literal(pattern: str) -> bool:
@@ -15,6 +16,7 @@ def matches(patterns: Iterable[str], namespace: str | None) -> bool:
     return not patterns or not namespace or any(_matches(pattern, namespace) for pattern in patterns)
 
 
+@lru_cache(maxsize=1024)
 def _matches(pattern: str, namespace: str) -> bool:
     """In `app-*, !*-test-*, *-test-1` the first glob sets the bounds, and within them the last that fits decides."""
     globs = [glob.strip() for glob in pattern.split(",") if glob.strip()]

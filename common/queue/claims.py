@@ -206,7 +206,7 @@ class Claims:
         self._waiting(claim, unlock=name)
 
     def _doing(self, claim: Claim, **news: Any) -> None:
-        self._store.run("doing", {"hash": f"{self._store.keys.object}{claim.key}", "token": claim.token, **news})
+        self._store.run("doing", {"key": claim.key, "token": claim.token, **news})
 
     def _waiting(self, claim: Claim, **request: Any) -> bool:
         return bool(self._store.run("waiting", {"key": claim.key, "token": claim.token, **request}))

@@ -1,8 +1,6 @@
 """The watcher's side of the queue."""
 
-import os
 import secrets
-import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,10 +8,9 @@ from typing import Any, NamedTuple
 import orjson
 
 from oarlock.common.queue.keys import Scope
+from oarlock.common.queue.leases import process_id
 from oarlock.common.queue.roster import Roster
-from oarlock.common.queue.store import BATCH, Deposed, Store
-
-__all__ = ["Deposed", "Intake", "Push", "Scope", "Standing", "WatchStatus"]
+from oarlock.common.queue.store import BATCH, Store
 
 
 class Push(NamedTuple):
@@ -43,7 +40,7 @@ class WatchStatus:
 
 class Intake:
     def __init__(self, store: Store, lease_seconds: float) -> None:
-        self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        self.id = process_id()
         self._store = store
         self._lease = round(lease_seconds * 1000)
         self._epoch = ""

@@ -1,8 +1,16 @@
 """The supervisor's side of the queue."""
 
+import os
+import secrets
+import socket
 from collections.abc import Iterable
 
 from oarlock.common.queue.store import Store
+
+
+def process_id(pid: int | None = None, token: str | None = None) -> str:
+    """What a lease's holder is called: people can find its host and process, and no later one is called the same."""
+    return f"{socket.gethostname()}-{pid or os.getpid()}-{token or secrets.token_hex(3)}"
 
 
 class Leases:
@@ -16,7 +24,7 @@ class Leases:
 
     def blame(self, key: str, token: str, handler: str) -> None:
         """Before `leave`: the worker was killed over this handler's `time_limit`. That is a failed try, not a crash."""
-        if self._store.run("pass", {"key": key, "token": token, "excuse": True}):
+        if self._store.run("doing", {"key": key, "token": token, "excuse": True}):
             self._store.wake([key], mark=f"overran:{handler}")
 
     def leave(self, worker: str) -> None:

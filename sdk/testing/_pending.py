@@ -144,7 +144,7 @@ def _why_unfinished(stored: dict[str, str], delay: float, retries: bool) -> str 
         return "is due"
     notes = Notes.decode(stored.get("notes", "").encode())
     if notes.hold:
-        return f"is held back: {notes.hold[1]}"
+        return f"is held back: {notes.hold.reason}"
     if notes.stumbles:
         return "had its last pass cut short"
     for id, entry in notes.record.entries.items() if notes.record else ():

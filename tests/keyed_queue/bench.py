@@ -3,7 +3,8 @@
 import functools
 
 from oarlock.common.queue.claims import Claims, Release
-from oarlock.common.queue.intake import Intake, Push, Scope
+from oarlock.common.queue.intake import Intake, Push
+from oarlock.common.queue.keys import Scope
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.roster import Member
 from oarlock.common.queue.store import Store

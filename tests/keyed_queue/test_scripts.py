@@ -8,9 +8,9 @@ import redis
 from keyed_queue.bench import LEASE, MEMBER, SCOPE, Bench, body_at, give, take
 from oarlock.common.queue.claims import Release
 from oarlock.common.queue.connection import connect
-from oarlock.common.queue.intake import Deposed, Intake
+from oarlock.common.queue.intake import Intake
 from oarlock.common.queue.keys import lock_topic, object_topic
-from oarlock.common.queue.store import EpochChanged, LeaseLost
+from oarlock.common.queue.store import Deposed, EpochChanged, LeaseLost
 
 
 @pytest.fixture

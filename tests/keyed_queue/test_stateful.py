@@ -12,9 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 
 from keyed_queue.bench import LEASE, MEMBER, SCOPE, Bench, body_at
 from oarlock.common.queue.claims import Claims, Release
-from oarlock.common.queue.intake import Deposed
 from oarlock.common.queue.keys import lock_topic
-from oarlock.common.queue.store import EpochChanged, Store
+from oarlock.common.queue.store import Deposed, EpochChanged, Store
 from support import unique
 
 LANES = ("any", "7")

@@ -9,7 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from oarlock.common.queue.claims import Claims, Release
 from oarlock.common.queue.connection import connect
-from oarlock.common.queue.intake import Intake, Push, Scope
+from oarlock.common.queue.intake import Intake, Push
+from oarlock.common.queue.keys import Scope
 from oarlock.common.queue.roster import Member
 from oarlock.common.queue.store import Store
 from oarlock.sandbox.processes import ProcessGroup

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from oarlock._context import CURRENT, Call
+from oarlock._context import Call
 from oarlock._diff import diff
 from oarlock._errors import AdmissionError, PermanentError, TemporaryError
 from oarlock._handlers import Handler, Trigger
@@ -97,11 +97,7 @@ class Reviewer:
 
     def _call(self, handler: Handler, resource: Resource, body: Json, arguments: dict[str, Any]) -> None:
         arguments = arguments | try_arguments(handler, BLANK, time.time())
-        token = CURRENT.set(Call(handler, arguments, self._runtime.services, resource, body))
-        try:
-            self._runtime.loop.call(handler.fn, arguments)
-        finally:
-            CURRENT.reset(token)
+        self._runtime.loop.invoke(Call(handler, arguments, self._runtime.services, resource, body))
 
     def _patch(self, handler: Handler, new: Json | None, arguments: dict[str, Any], logger: ObjectLogger) -> Json:
         if arguments["patch"] and (handler.trigger is Trigger.VALIDATE or new is None):

@@ -61,7 +61,7 @@ class Job:
             program.start(stop, throttle_for(self._store, options.api_qps))
             ending.callback(program.clean_up)
             claims = Claims(self._store, self._lease.id, self._lease.seconds, limit=options.max_concurrency)
-            runtime = Runtime(program, self._store, claims, self._lease, venue=self._tickets.name)
+            runtime = Runtime(program, self._store, claims, self._lease, job_queue=self._tickets.name)
             runtime.discover()
             _check_code(runtime.catalog.plan, plan, key.partition("/")[0])
 

@@ -3,6 +3,7 @@
 import base64
 import zlib
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -93,7 +94,7 @@ def record_from_json(data: Json) -> Record:
 
 
 def entry_to_json(entry: Entry) -> Json:
-    data = {name: value for name in _ENTRY if (value := getattr(entry, name))}
+    data = {name: value for name, value in zip(_ENTRY, _entry_values(entry), strict=True) if value}
     if entry.subs:
         data["subs"] = {id: entry_to_json(sub) for id, sub in entry.subs.items()}
     return data
@@ -160,7 +161,7 @@ def _time(value: Any) -> bool:
 _RECORD: dict[str, _Check] = {
     "serial": _count,
     "created": _is(bool),
-    "state": lambda value: value in list(State),
+    "state": tuple(State).__contains__,
     "settled": _map_of(_is(str)),
     "handlers": _map_of(_is(dict)),
     "values": _is(dict),
@@ -175,3 +176,4 @@ _ENTRY: dict[str, _Check] = {
     "subs": _map_of(_is(dict)),
     "children": _list_of(lambda child: _list_of(_is(str))(child) and len(child) == 5),
 }
+_entry_values = attrgetter(*_ENTRY)

@@ -143,7 +143,7 @@ class _Assessment:
         if entry.owed == Cause.TIMER:
             return task
         if handler.idle is not None and self.notes.edited:
-            _, edited_at, *ticked = self.notes.edited
+            _, edited_at, ticked = self.notes.edited
             if at is not None or handler.id not in ticked:
                 at = max(at or 0, edited_at + handler.idle)
         return None if at is None else replace(task, at=at, routine=True)
@@ -273,6 +273,14 @@ class _Assessment:
                 self.record = self.record.with_entry(id, entry)
 
     def _state(self) -> State | None:
+        if self.tasks or self.daemons:
+            if trouble := self._trouble():
+                return trouble
+            if not all(task.routine for task in self.tasks.values()):
+                return State.PROCESSING if self.situation.slow else self.record.state
+        return State.READY if self.record.state is State.READY or any(map(self._in_reach, self.handlers)) else None
+
+    def _trouble(self) -> State | None:
         entries = [self.record.entry(id) for id in (*self.tasks, *(daemon.id for daemon in self.daemons))]
         stuck = [task for task in self.tasks.values() if task.at == math.inf]
         if stuck or any(self.record.entry(daemon.id).failed for daemon in self.daemons):
@@ -281,9 +289,7 @@ class _Assessment:
             return State.WAITING
         if any(entry.error and not entry.failed for entry in entries):
             return State.RETRYING
-        if not all(task.routine for task in self.tasks.values()):
-            return State.PROCESSING if self.situation.slow else self.record.state
-        return State.READY if self.record.state is State.READY or any(map(self._in_reach, self.handlers)) else None
+        return None
 
 
 def _precedence(task: Task) -> tuple[bool, int, float]:

@@ -1,13 +1,37 @@
 """What one pass leaves in Redis for the next. All of it can be lost at the price of some repeated work."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
 
 import orjson
 
 from oarlock.workers.progress.codec import Unreadable, record_from_json, record_to_json
 from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.progress.record import Record
+
+
+class Interruption(NamedTuple):
+    """A handler was running when its lock lapsed."""
+
+    serial: int  # of the record that it was running on
+    handler: str
+
+
+class Edit(NamedTuple):
+    """The inputs as they last changed, for timers with `idle=`."""
+
+    digest: str
+    at: float
+    ticked: tuple[str, ...] = ()  # the timers that have run since
+
+
+class Hold(NamedTuple):
+    """No handler runs for now."""
+
+    until: float
+    reason: str
+    crashed_on: str | None = None  # after crashes: the object as it was, since an edit ends such a hold
 
 
 @dataclass(slots=True)
@@ -18,14 +42,14 @@ class Notes:
 
     unsure: bool = False  # a handler may have written through its own client since this body
     stale: bool = False  # even the runtime's own last write may be missing from this body
-    interrupted: list[Any] | None = None  # [serial, handler]: it was running on that record when its lock lapsed
+    interrupted: Interruption | None = None
     finalized: float = 0.0  # when our finalizer was added
     retry: int | None = None  # the serial of the record whose failures are to be tried again
 
     resumed: dict[str, str] = field(default_factory=dict)  # handler -> the generation in which it last ran
     poked: list[str] = field(default_factory=list)  # reconcilers that another object's change has made due
     ticks: dict[str, float | None] = field(default_factory=dict)  # timer or reconciler -> when next; None: not again
-    edited: list[Any] | None = None  # [digest, time, *timers]: the inputs, since when, and who has ticked since
+    edited: Edit | None = None
     sighted: list[str] | None = None  # [generation, version]: what the event handlers last saw
     linked: dict[str, list[Any]] = field(default_factory=dict)  # link -> [version passed on, the keys that it poked]
     link_failures: int = 0  # passes in a row that could not do that
@@ -36,7 +60,7 @@ class Notes:
     streak: int = 0  # passes in a row that left the object due again
     worked: float = 0.0  # when the last of them ended
     rapid: int = 0  # events in a row that came hard on the last
-    hold: list[Any] | None = None  # [until, reason, digest]: no handler runs; with a digest, until an edit at most
+    hold: Hold | None = None
     restores: int = 0  # times in a row that our annotations had to be put back
     restored: float = 0.0  # the last of them
 
@@ -50,12 +74,14 @@ class Notes:
         return arrived or stored.serial > self.pending_on + 1
 
     def encode(self) -> bytes:
-        data = {name: value for name in self.__slots__ if (value := getattr(self, name))}
+        data = {name: value for name, value in zip(_FIELDS, _values(self), strict=True) if value}
         if self.record:
             data["record"] = record_to_json(self.record)
         if self.pending:
             data["pending"] = self.pending.to_json()
-        return orjson.dumps(data) if data else b""
+        if self.edited:
+            data["edited"] = [self.edited.digest, self.edited.at, *self.edited.ticked]
+        return orjson.dumps(data, default=list) if data else b""
 
     @classmethod
     def decode(cls, text: bytes) -> Self:
@@ -70,4 +96,14 @@ class Notes:
                 data["pending"] = Outcome.from_json(data["pending"])
         except Unreadable:
             return cls(stale=True)
+        if edited := data.get("edited"):
+            data["edited"] = Edit(edited[0], edited[1], tuple(edited[2:]))
+        if "interrupted" in data:
+            data["interrupted"] = Interruption(*data["interrupted"])
+        if "hold" in data:
+            data["hold"] = Hold(*data["hold"])
         return cls(**data)
+
+
+_FIELDS = tuple(Notes.__dataclass_fields__)
+_values = attrgetter(*_FIELDS)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from oarlock.workers.progress.inputs import Snapshot
+from oarlock.workers.progress.inputs import UNKNOWN, Snapshot
 
 
 class State(enum.StrEnum):
@@ -72,6 +72,17 @@ class Record:
     entries: Mapping[str, Entry] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict, compare=False)  # digest -> inputs, for `old` and `diff`
     serial: int = field(default=0, compare=False)  # goes up with each write
+
+    @classmethod
+    def unknown(cls, uid: str) -> Self:
+        """In place of one that cannot be read: the object counts as created, and as changed since."""
+        return cls(uid, created=True, settled={"": UNKNOWN})
+
+    def completed_from(self, copy: "Record | None") -> Self:
+        """With the values that were too large for the annotation, from the copy in Redis."""
+        if copy is None or copy.values.keys() <= self.values.keys():
+            return self
+        return replace(self, values={**copy.values, **self.values})
 
     def entry(self, handler: str) -> Entry:
         return self.entries.get(handler, BLANK)
