@@ -14,10 +14,10 @@ from oarlock._registry import Registry
 from oarlock.cli import _flags as flags
 from oarlock.common.errors import UsageError
 from oarlock.common.plan import Affinity
+from oarlock.web.address import Address
 from oarlock.web.admission.peers import present
 from oarlock.web.admission.placement import DEFAULT_PORT, parse_service, parse_url
 from oarlock.web.admission.service import WebhookFlags, admission_handlers, serving
-from oarlock.web.server import Address
 from oarlock.workers.runtime import Runtime
 
 logger = logging.getLogger(__name__)

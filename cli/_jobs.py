@@ -13,7 +13,6 @@ from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.leases import process_id
 from oarlock.common.spool import Reporter
 from oarlock.workers.child import Link
-from oarlock.workers.jobs.worker import JobWorker
 from oarlock.workers.program import Program
 from oarlock.workers.supervisor import Role
 
@@ -36,6 +35,8 @@ class JobsRole(Role):
             raise UsageError(message)
 
     def main(self, link: Link) -> None:
+        from oarlock.workers.jobs.worker import JobWorker  # RQ, which a fleet without queues need not hold
+
         options = self._options
         try:
             registry, dialect, credentials = self._code.load()

@@ -1,9 +1,11 @@
 """What each supervised process does. The libraries imported here are loaded once and shared by all of them."""
 
+import codecs
 import importlib
 import logging
 import os
 import re
+import ssl
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,7 +60,9 @@ class Code:
         return cls(values["files"], values["modules"], values["kopf_flags"], values.get("webhook"))
 
     def share_libraries(self) -> None:
-        """Before the forks: import the `kubernetes` package once for all of them, if the code seems to use it."""
+        """Before the forks: load once what each would, and the `kubernetes` package if the code names it."""
+        codecs.lookup("idna")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # OpenSSL builds its tables for the first
         if self.modules or any(_IMPORTS_CLIENT.search(Path(file).read_bytes()) for file in self.files):
             importlib.import_module("kubernetes.client")
 

@@ -16,8 +16,9 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.web import status
+from oarlock.web.address import Address
 from oarlock.web.endpoint import spooling, with_new_spool
-from oarlock.web.server import Address, Server
+from oarlock.web.server import Server
 from oarlock.workers.child import Link
 from oarlock.workers.supervisor import Role, Supervisor
 

@@ -29,6 +29,7 @@ _SHORTEST_WATCH = 1.0  # a server or proxy that ends each watch at once is not a
 _GATHER = 0.02  # the pause between the small batches of a busy stream
 _BUSY_RATE = 100  # events a second
 _FULL_BATCH = 32
+_PAGE = 200  # objects; a parsed page is the most memory that the watcher needs
 _CHECK_SECONDS = 30.0
 _REMIND_SECONDS = 60.0
 
@@ -125,9 +126,8 @@ class Stream:
     def _list(self) -> State:
         spec, sink, version = self.spec, self._sink, ""
         self._deliver(sink.begin_list)
-        for items, version in self._api.pages(
-            spec.resource, spec.namespace, selector=spec.selector, cancel=self._cancel
-        ):
+        pages = self._api.pages(spec.resource, spec.namespace, selector=spec.selector, size=_PAGE, cancel=self._cancel)
+        for items, version in pages:
             if self._is_behind(version):
                 return State.REWOUND
             self._deliver(sink.add_page, items)

@@ -21,10 +21,10 @@ from oarlock.common.queue.fleet import read_fleet
 from oarlock.common.queue.store import Store
 from oarlock.common.spool import Report, Spool, collect
 from oarlock.web import exposition
+from oarlock.web.address import Address
 from oarlock.web.health import REDIS_PATIENCE, Harm, Health, Problem, fleet_problems, health_routes, process_problems
 from oarlock.web.lookout import Lookout, RedisAway
 from oarlock.web.routes import Reply, Route, router
-from oarlock.web.server import Address, Server
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +88,8 @@ class Endpoint:
 
     @contextmanager
     def serving(self) -> Iterator[None]:
+        from oarlock.web.server import Server  # gunicorn, which only a process that serves need hold
+
         with ExitStack() as stack:
             stack.callback(self._store.redis.close)
             for address, path in _ports(self._options).items():

@@ -53,7 +53,7 @@ class Dispatcher:
         self._membership = membership
         self._lease = lease
         self._threads = threads
-        self._spares = threads // 2  # further threads, so that a pass's last write keeps no handler from starting
+        self._spares = threads // 2  # started when needed, so that a pass's last write keeps no handler from starting
         self._writing: set[str] = set()  # the held objects whose passes have only that left
         self._appetite = Appetite()
         self._work: Work | None = None
@@ -73,11 +73,8 @@ class Dispatcher:
 
     def serve(self, work: Work) -> None:
         """Begin to claim."""
+        self._have_threads(self._threads, work)
         self._work = work
-        for number in range(self._threads + self._spares):
-            thread = threading.Thread(target=self._run_passes, args=(work,), name=f"pass-{number}", daemon=True)
-            thread.start()
-            self.pass_threads.append(thread)
         threading.Thread(target=self._listen, name="bell", daemon=True).start()
         self.poke()
 
@@ -153,6 +150,8 @@ class Dispatcher:
         for claim in exchange.claims:
             self._held[claim.key] = claim
             self._inbox.put((claim, membership.roster, exchange.feed))
+        if self._work:
+            self._have_threads(len(self._held), self._work)
         if membership.handing_over:
             membership.hand_over(self._vacate)
 
@@ -181,6 +180,12 @@ class Dispatcher:
     def _vacate(self, shard: str) -> bool:
         stopped = self._work is None or self._work.vacate(shard)
         return stopped and all(claim.key in self._abandoned for claim in self._held.values() if claim.lane == shard)
+
+    def _have_threads(self, count: int, work: Work) -> None:
+        while (number := len(self.pass_threads)) < count:
+            thread = threading.Thread(target=self._run_passes, args=(work,), name=f"pass-{number}", daemon=True)
+            thread.start()
+            self.pass_threads.append(thread)
 
     def _run_passes(self, work: Work) -> None:
         while item := self._inbox.get():

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import redis
 
-from oarlock.common.queue.tickets import Stub, TicketQueue, new_job_id
 from oarlock.workers.progress.agenda import Wait
 
 if TYPE_CHECKING:
+    from oarlock.common.queue.tickets import TicketQueue
     from oarlock.workers.runtime import Runtime
 
 _BRIEF = 5.0  # seconds in a served queue that are not worth showing on the object
@@ -23,22 +23,20 @@ class Tickets:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
         names = {handler.queue for handler in runtime.program.registry.handlers} | {runtime.options.queue}
-        self._queues = {name: TicketQueue(runtime.store, name) for name in names if name}
+        self._queues = {name: _open(runtime, name) for name in names if name}
 
     def issue(self, key: str, queue: str, name: str = "") -> Wait:
         """See that an RQ job for the object exists. The wait is `brief` at first, if someone serves the queue."""
         tickets, options, now = self._queues[queue], self._runtime.options, time.time()
-        old = tickets.stub(key)
-        job = old.job if old and tickets.is_live(old.job) else new_job_id()
-        plan = self._runtime.catalog.plan.id
-        stub = Stub(job, old.since if old else now, plan, options.queue, options.max_concurrency, options.api_qps)
-        if old and old.job != job:
-            tickets.remove(old.job)
-        if stub != old:
-            tickets.keep(key, stub)
-        if not old or old.job != job:
-            tickets.enqueue(key, job, f"{key.partition('/')[0]} {name}")
-
+        stub = tickets.issue(
+            key,
+            f"{key.partition('/')[0]} {name}",
+            now,
+            plan=self._runtime.catalog.plan.id,
+            default_queue=options.queue,
+            max_concurrency=options.max_concurrency,
+            api_qps=options.api_qps,
+        )
         waited = now - stub.since
         recheck = min(max(waited / 2, _FIRST_RECHECK), _LONGEST_RECHECK)
         if not tickets.is_served():
@@ -52,3 +50,9 @@ class Tickets:
                 if stub := tickets.stub(key):
                     tickets.void(key)
                     tickets.remove(stub.job)
+
+
+def _open(runtime: "Runtime", name: str) -> "TicketQueue":
+    from oarlock.common.queue.tickets import TicketQueue  # RQ, which a fleet without queues need not hold
+
+    return TicketQueue(runtime.store, name)

@@ -29,7 +29,7 @@ _SLOW_WRITES_KEPT = 1000
 
 _PATIENCE = 5.0  # how long one call waits out 429s
 _LONGEST_HOLD = 60.0
-_PAGE_SIZE = 250  # a parsed page is the most memory that the watcher ever needs
+_PAGE_SIZE = 500
 _JSON = "application/json"
 _PLAIN_PATH = re.compile(r"/[!-~]*")
 

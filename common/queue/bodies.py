@@ -1,12 +1,27 @@
 """What of an object is kept in Redis."""
 
 import zlib
+from contextlib import suppress
 
 import orjson
 
 from oarlock.common.resources import Json, Resource
 
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+
+# What most objects and notes say, for zlib to refer to. It is part of the layout: no byte of it may change.
+_DICTIONARY = (
+    rb'"ownerReferences":[{"blockOwnerDeletion":true,"controller":true,"finalizers":[".oarlock.dev/finalizer"],'
+    rb'"status":{"conditions":[{"lastTransitionTime":"message":"observedGeneration":"reason":"status":"True","type":'
+    rb'"kubectl.kubernetes.io/last-applied-configuration":"app.kubernetes.io/name":'
+    rb'{"record":{"v":1,"uid":"","serial":1,"created":true,"state":"Ready","settled":{"":""},"handlers":{"'
+    rb'":{"done":"create"},"":{"baseline":""}},"values":{"":{"spec":{"},"metadata":{"labels":{"}}}}},"worked":1'
+    rb'{"apiVersion":"/v1","kind":"","metadata":{"annotations":{".oarlock.dev/kopf-managed":"yes","'
+    rb'.oarlock.dev/progress":"{\"v\":1,\"uid\":\"\",\"serial\":1,\"created\":true,\"state\":\"Ready\",'
+    rb"\"settled\":{\"\":\"\"},\"handlers\":{\"\":{\"done\":\"create\"},\"\":{\"baseline\":\"\"}},"
+    rb'\"values\":{\"\":{\"spec\":{\"},\"metadata\":{\"labels\":{\"}}}}}",".oarlock.dev/state":"Ready"},'
+    rb'"creationTimestamp":"20Z","generation":1,"labels":{"},"name":"","namespace":"","resourceVersion":"","uid":"'
+)
 
 
 def slim(resource: Resource, body: Json) -> bytes:
@@ -24,17 +39,19 @@ def pack(body: bytes, notes: bytes) -> bytes:
     """What a pass leaves. An object's inputs stand in its body, its annotation and its notes, so it shrinks well."""
     text = b"%b\n%b" % (body, notes)
     # Setting up the largest window and tables would take longer than a small object does.
-    bits = min(max(len(text).bit_length(), 10), zlib.MAX_WBITS)
-    packer = zlib.compressobj(1, wbits=bits, memLevel=bits - 7)
+    bits = min((len(_DICTIONARY) + len(text)).bit_length(), zlib.MAX_WBITS)
+    packer = zlib.compressobj(1, wbits=bits, memLevel=bits - 7, zdict=_DICTIONARY)
     return packer.compress(text) + packer.flush()
 
 
 def unpack(body: bytes | None, packed: bytes | None, notes: bytes | None = None) -> tuple[bytes, bytes]:
     """The latest body and the notes, from the fields of these names. What is missing or damaged comes back empty."""
-    try:
-        earlier, _, left = zlib.decompress(packed).partition(b"\n") if packed else (b"", b"", notes or b"")
-    except zlib.error:
-        earlier = left = b""
+    if not packed:
+        return body or b"", notes or b""
+    unpacker, text = zlib.decompressobj(zdict=_DICTIONARY), b""
+    with suppress(zlib.error):
+        text = unpacker.decompress(packed)
+    earlier, _, left = (text if unpacker.eof else b"").partition(b"\n")
     return body or earlier, left
 
 

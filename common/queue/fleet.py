@@ -4,14 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
-import rq
 
 from oarlock.common.plan import SHARDS
 from oarlock.common.queue.intake import WatchStatus
 from oarlock.common.queue.keys import Keys
 from oarlock.common.queue.roster import Member, Roster
 from oarlock.common.queue.store import Store
-from oarlock.common.queue.tickets import TicketQueue
 
 TROUBLE = ("Waiting", "Retrying", "Failed")
 STATES = ("Ready", "Processing", *TROUBLE)
@@ -149,6 +147,10 @@ def _work(store: Store, raw: Any, roster: Roster) -> Work:
 
 
 def _jobs(store: Store, now: float) -> dict[str, JobQueue]:
+    import rq  # late, as every process of a command holds what this module imports
+
+    from oarlock.common.queue.tickets import TicketQueue
+
     prefix = f"{rq.Queue.redis_queue_namespace_prefix}{store.operator}."
     keys = sorted(key.decode() for key in store.redis.smembers(rq.Queue.redis_queues_keys))
     found = {}

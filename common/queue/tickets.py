@@ -81,6 +81,19 @@ class TicketQueue:
         data = self._redis.hget(f"{self._objects}{key}", self._field)
         return Stub.decode(data) if data else None
 
+    def issue(self, key: str, description: str, now: float, **terms: Any) -> Stub:
+        """See that the object has one live job. `terms` are the stub's further fields."""
+        old = self.stub(key)
+        job = old.job if old and self.is_live(old.job) else new_job_id()
+        stub = Stub(job, old.since if old else now, **terms)
+        if old and old.job != job:
+            self.remove(old.job)
+        if stub != old:
+            self.keep(key, stub)
+        if not old or old.job != job:
+            self.enqueue(key, job, description)
+        return stub
+
     def keep(self, key: str, stub: Stub) -> None:
         self._redis.hset(f"{self._objects}{key}", self._field, orjson.dumps(stub))
 

@@ -16,11 +16,12 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.sandbox.certificates import Authority
 from oarlock.web import server
+from oarlock.web.address import Address
 from oarlock.web.admission.peers import Peers
 from oarlock.web.admission.placement import Placement, overridden
 from oarlock.web.admission.tls import Tls
 from oarlock.web.admission.webhooks import slugs
-from oarlock.web.server import Address, Server
+from oarlock.web.server import Server
 
 
 @given(st.sets(st.text("aA_-/.é", min_size=1, max_size=4) | st.text("aZ09-_/ \n\0ßİ😀", min_size=1, max_size=80)))

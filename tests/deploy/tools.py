@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from oarlock.web.server import Address
+from oarlock.web.address import Address
 from support import free_port, program
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"

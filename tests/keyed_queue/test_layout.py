@@ -1,7 +1,5 @@
 """How bodies and notes are stored, and that what an earlier layout stored still opens."""
 
-import zlib
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,11 +40,15 @@ def test_what_is_packed_comes_back(body, notes, times):
     assert unpack(None, pack(body * times, notes)) == (body * times, notes)
 
 
+def test_what_layout_2_packed_still_unpacks():
+    packed = bytes.fromhex("3830274a48fa438b62e4180ecf4c494f2d51aae5aa46a4083dd35a00a46c101a")
+    assert unpack(None, packed) == (b'{"apiVersion":"v1","kind":"Widget"}', b'{"worked":1.5}')
+
+
 @pytest.mark.parametrize(("written", "version"), [(None, 5), (6, 6), (4, 5)])
 def test_an_object_at_rest_is_stored_once(bench, worker, claim, written, version):
     give(worker, claim, written, notes=b"noted")
     assert b"body" not in fields(bench)
-    assert zlib.decompress(fields(bench)[b"packed"]) == body_at(version) + b"\nnoted"
     assert (bench.store.bodies([KEY]), bench.store.notes(KEY)) == ([{"v": str(version)}], b"noted")
     assert again(bench, worker) == (str(version), body_at(version), b"noted")
 
@@ -83,9 +85,10 @@ def test_a_late_release_does_not_pack_over_a_later_version(bench, worker, claim)
     assert (fields(bench)[b"version"], bench.store.bodies([KEY])) == (b"8", [{"v": "8"}])
 
 
-def test_damage_to_what_is_packed_costs_only_the_notes(bench, worker, claim):
+@pytest.mark.parametrize("damaged", [b"damaged", pack(body_at(5), b"noted")[:-5]], ids=["replaced", "cut"])
+def test_damage_to_what_is_packed_costs_only_the_notes(bench, worker, claim, damaged):
     give(worker, claim, notes=b"noted")
-    bench.store.redis.hset(f"{bench.store.keys.object}{KEY}", "packed", "damaged")
+    bench.store.redis.hset(f"{bench.store.keys.object}{KEY}", "packed", damaged)
     bench.push("a", 6)
     assert again(bench, worker) == ("6", body_at(6), b"")
 

@@ -8,8 +8,9 @@ from oarlock.common.queue.fleet import read_fleet, set_paused
 from oarlock.common.queue.intake import WatchStatus
 from oarlock.common.queue.roster import Member
 from oarlock.web import status
+from oarlock.web.address import Address
 from oarlock.web.health import fleet_problems
-from oarlock.web.server import Address, Server
+from oarlock.web.server import Server
 from support import eventually
 
 MARKUP = """<img src=x onerror="document.title='ran'"><script>document.title='ran'</script> & </td><b>bold</b>"""

@@ -1,6 +1,6 @@
 """What Redis holds, for tests that search it for what must not be there."""
 
-import zlib
+from oarlock.common.queue.bodies import unpack
 
 
 def stored_text(client, match="*"):
@@ -8,5 +8,5 @@ def stored_text(client, match="*"):
     hashes = {key: client.hgetall(key) for key in client.scan_iter(match, _type="hash")}
     for fields in hashes.values():
         if b"packed" in fields:
-            fields[b"packed"] = zlib.decompress(fields[b"packed"])
+            fields[b"packed"] = unpack(None, fields[b"packed"])
     return repr(hashes)

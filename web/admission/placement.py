@@ -12,7 +12,7 @@ from oarlock._settings import AdmissionSettings
 from oarlock.common.errors import UsageError
 from oarlock.common.names import DOMAIN
 from oarlock.common.resources import Json
-from oarlock.web.server import Address
+from oarlock.web.address import Address
 
 DEFAULT_PORT = 9443
 

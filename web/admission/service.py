@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import redis
 
@@ -18,8 +18,10 @@ from oarlock.web.admission.peers import Peers
 from oarlock.web.admission.placement import Placement, overridden
 from oarlock.web.admission.registrar import Registrar
 from oarlock.web.admission.tls import Tls
-from oarlock.web.server import Server
 from oarlock.workers.runtime import Runtime
+
+if TYPE_CHECKING:
+    from oarlock.web.server import Server
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +76,9 @@ def serving(runtime: Runtime, flags: WebhookFlags | None = None) -> Iterator[Non
             keeper.join(options.grace / 2)  # it withdraws the webhooks while they are still answered
 
 
-def _listen(app: App, placement: Placement, tls: Tls | None, runtime: Runtime) -> Server:
+def _listen(app: App, placement: Placement, tls: Tls | None, runtime: Runtime) -> "Server":
+    from oarlock.web.server import Server  # gunicorn, which only a process that serves need hold
+
     options, deadline = runtime.options, time.monotonic() + _HANDOVER
     while True:
         try:

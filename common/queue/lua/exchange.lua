@@ -7,6 +7,7 @@
 local epoch = require_worker()
 local fence = tonumber(epoch.fence or 0)
 
+local MOST_CLAIMS = 1000 -- Lua passes only so many arguments
 local TROUBLE = {Waiting = true, Retrying = true, Failed = true}
 
 local function count_state(key, o, state, reason)
@@ -29,7 +30,7 @@ end
 local function forget(key, o, gone)
   count_state(key, o, nil)
   if o.topics then unsubscribe(key, o.topics) end
-  dequeue(key, o.lane)
+  dequeue(o.lane, key)
   local names = K.names .. kind_of(key)
   if call('HGET', names, o.name) == key then call('HDEL', names, o.name) end
   call('DEL', K.object .. key)
@@ -106,7 +107,7 @@ local function claim(key, lane, band, due)
     if lane then wake(key, band) end
     return
   end
-  if lane ~= home then dequeue(key, home) end
+  if lane ~= home then dequeue(home, key) end
 
   fence = fence + 1
   local token = string.format('%s:%d', epoch.id, fence)
@@ -129,10 +130,10 @@ local function claim_from(lanes, bands, target)
       if #claims >= target then return end
       local found = call('ZRANGEBYSCORE', K.queue .. band .. ':' .. lane, '-inf', now, 'WITHSCORES',
         'LIMIT', 0, target - #claims)
-      for i = 1, #found, 2 do
-        dequeue(found[i], lane)
-        claim(found[i], lane, band, tonumber(found[i + 1]))
-      end
+      local keys = {}
+      for i = 1, #found / 2 do keys[i] = found[2 * i - 1] end
+      if #keys > 0 then dequeue(lane, unpack(keys)) end
+      for i, key in ipairs(keys) do claim(key, lane, band, tonumber(found[2 * i])) end
     end
   end
 end
@@ -181,7 +182,7 @@ end
 
 for i, r in ipairs(args.releases) do release(r, ARGV[i + 1]) end
 
-local count, next_due = args.count or 1, math.huge
+local count, next_due = math.min(args.count or 1, MOST_CLAIMS), math.huge
 if args.limit and count > 0 then count = math.min(count, room()) end
 if now < tonumber(epoch.hold_until) then
   count, next_due = 0, tonumber(epoch.hold_until)

@@ -31,7 +31,9 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local function read(hash, ...)
   local found, names, values = {}, {...}, call('HMGET', hash, ...)
-  for i = 1, #names do found[names[i]] = values[i] or nil end
+  for i = 1, #names do
+    if values[i] then found[names[i]] = values[i] end
+  end
   return found
 end
 
@@ -76,8 +78,8 @@ local function enqueue(key, lane, band, due)
   touched[lane] = math.min(touched[lane] or due, due)
 end
 
-local function dequeue(key, lane)
-  for _, band in ipairs(BANDS) do call('ZREM', K.queue .. band .. ':' .. lane, key) end
+local function dequeue(lane, ...)
+  for _, band in ipairs(BANDS) do call('ZREM', K.queue .. band .. ':' .. lane, ...) end
 end
 
 local function ring(lane)

@@ -30,7 +30,7 @@ local function push(uid, name, version, lane, deleted, body)
   end
 
   local moved = o.lane and o.lane ~= lane
-  if moved and not o.pin then dequeue(key, o.lane) end
+  if moved and not o.pin then dequeue(o.lane, key) end
 
   -- What an earlier epoch stored may be from a future that an etcd restore has undone.
   local foreign = o.epoch ~= epoch.id

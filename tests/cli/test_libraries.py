@@ -1,4 +1,7 @@
-"""The `kubernetes` package is loaded only for code that uses it, and is configured whenever that happens."""
+"""Libraries are loaded only for code that uses them, and `kubernetes` is configured whenever that happens."""
+
+import subprocess
+import sys
 
 import pytest
 
@@ -33,3 +36,8 @@ def test_it_is_configured_however_late_it_is_imported(crd, fleet, namespace, sta
     widgets.create("a")
     [call] = fleet.wait_for_calls("look")
     assert call.values == {"shared": shared, "loaded": loaded, "found": namespace}
+
+
+def test_the_supervisor_holds_no_library_that_only_some_operators_need():
+    code = "import sys, oarlock.cli.run; print(sorted({'gunicorn', 'kubernetes', 'redis', 'rq'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['redis']\n"
