@@ -1,6 +1,7 @@
 """Measure Oarlock and kopf side by side. docs/performance.md explains the method."""
 
 import datetime
+import itertools
 import os
 import platform
 import re
@@ -52,7 +53,7 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 @click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.option("--only", type=_NAME, multiple=True, help="Run this benchmark. Repeats.")
 @click.option("--skip", type=_NAME, multiple=True, help="Leave this one out. Repeats.")
-@click.option("--rounds", type=click.IntRange(min=1), default=3, help="Of all but large and churn, which run once.")
+@click.option("--rounds", type=click.IntRange(min=1), default=5, help="Of all but large and churn, which run once.")
 @click.option("--minutes", type=_POSITIVE, default=10.0, help="How long the churn lasts.")
 @click.option("--scale", type=_POSITIVE, default=1.0, help="Multiply the numbers of objects, for a quick look.")
 @click.option("--json", "json_path", type=click.Path(dir_okay=False, path_type=Path), help="Save every round here.")
@@ -89,25 +90,23 @@ def main(
 
 
 def measure(names: list[str], rounds: int, scale: float, minutes: float, results: report.Results) -> None:
-    """Each runtime gets a fresh cluster in each round, and they take turns at going first."""
-    repeated = [name for name in names if not BENCHMARKS[name].once]
-    sittings = [repeated] * rounds + [[name] for name in names if BENCHMARKS[name].once]
+    """Each measurement gets a fresh cluster. The runtimes take turns, close together, as a machine's speed drifts."""
     about, cold = {"scale": scale, "machine": machine()}, set(BOTH)
-    for number, sitting in enumerate(sittings):
-        for runtime in reversed(BOTH) if number % 2 else BOTH:
-            if not (own := [name for name in sitting if runtime in BENCHMARKS[name].runtimes]):
-                continue
+    for number, name in itertools.product(range(rounds), names):
+        benchmark = BENCHMARKS[name]
+        if benchmark.once and number < rounds - 1:
+            continue
+        for runtime in reversed(benchmark.runtimes) if number % 2 else benchmark.runtimes:
             with fresh_stage() as stage:
                 trial = workloads.Trial(stage, Setup(runtime), scale, minutes)
                 if runtime in cold:
                     workloads.warm_up(trial)
                     cold.remove(runtime)
-                for name in own:
-                    began = time.monotonic()
-                    figures = {key: round(value, 4) for key, value in BENCHMARKS[name].measure(trial).items()}
-                    results.setdefault(name, dict(about)).setdefault(runtime, []).append(figures)
-                    shown = " ".join(f"{key}={value:.4g}" for key, value in figures.items())
-                    click.echo(f"{name}, {runtime}, {time.monotonic() - began:.0f} s: {shown}", err=True)
+                began = time.monotonic()
+                figures = {key: round(value, 4) for key, value in benchmark.measure(trial).items()}
+            results.setdefault(name, dict(about)).setdefault(runtime, []).append(figures)
+            shown = " ".join(f"{key}={value:.4g}" for key, value in figures.items())
+            click.echo(f"{name}, {runtime}, {time.monotonic() - began:.0f} s: {shown}", err=True)
 
 
 def machine() -> str:

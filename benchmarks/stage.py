@@ -73,7 +73,6 @@ class Stage:
             cert_file=str(cluster.admin.certificate),
             key_file=str(cluster.admin.key),
         )
-        self._filled: dict[str, int] = {}
         self.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _CRD)
         wait_for(lambda: self._pool.request("GET", self.path("default")).status == 200, "the CRD")
 
@@ -89,12 +88,10 @@ class Stage:
         return f"/apis/{GROUP}/v1/namespaces/{namespace}/widgets/{name}".rstrip("/")
 
     def fill(self, namespace: str, count: int) -> list[str]:
-        """Bring a namespace up to this many widgets. Returns the names of the new ones."""
-        if namespace not in self._filled:
-            self.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
-        names = [f"widget-{number:06}" for number in range(self._filled.get(namespace, 0), count)]
+        """Make a namespace with this many widgets, and return their names."""
+        self.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+        names = [f"widget-{number:06}" for number in range(count)]
         self.in_parallel(lambda name: self.create(namespace, name), names)
-        self._filled[namespace] = count
         return names
 
     def create(self, namespace: str, name: str) -> None:

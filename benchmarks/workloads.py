@@ -11,7 +11,6 @@ from stage import BenchError, Stage
 Figures = dict[str, float]
 
 FLEET_SIZES = (1, 2, 4, 8)
-_SETTLED = "settled"  # the namespace that `backlog` leaves handled, and `restart` adds to
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def warm_up(trial: Trial) -> None:
 
 
 def backlog(trial: Trial) -> Figures:
-    return backlog_of(trial, _SETTLED, 3000)
+    return backlog_of(trial, "backlog", 3000)
 
 
 def ceiling(trial: Trial) -> Figures:
@@ -68,9 +67,9 @@ def latency(trial: Trial) -> Figures:
 
 def restart(trial: Trial) -> Figures:
     """From the command's start, imports included, until an object that is last in the list is handled."""
-    backlog_of(trial, _SETTLED, 5000)
-    trial.stage.create(_SETTLED, "zz-new")
-    with Operator(trial.stage, trial.setup, _SETTLED, held=False) as operator:
+    backlog_of(trial, "settled", 5000)
+    trial.stage.create("settled", "zz-new")
+    with Operator(trial.stage, trial.setup, "settled", held=False) as operator:
         operator.wait_for("create", 1)
     if list(operator.journal["create"]) != ["zz-new"]:
         raise BenchError(f"{trial.setup.runtime} handled a settled object again.")
@@ -131,8 +130,6 @@ def churn(trial: Trial) -> Figures:
 
 def backlog_of(trial: Trial, namespace: str, count: int, **changes: object) -> Figures:
     names = trial.stage.fill(namespace, trial.count(count))
-    if not names:
-        return {}
     with Operator(trial.stage, replace(trial.setup, **changes), namespace) as operator:
         return _drain(operator, len(names))
 
