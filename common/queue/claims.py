@@ -17,7 +17,12 @@ _SHARE = 5  # one claim in this many goes to the lowest band that has work
 
 @dataclass(slots=True)
 class Claim:
-    """An object whose lock this worker holds."""
+    """An object whose lock this worker holds. Its marks say:
+
+    - how Redis has it: `listed`, `unlisted`, `dead`, `pinned` (see prelude.lua), and `moving` if it is to change lanes;
+    - what went before: `stale` (GET it first), `interrupted:SERIAL:HANDLER`, `overran:HANDLER`;
+    - what others ask for: `poke:RECONCILER`, `mail:` from a daemon, and from the commands `retry` and `released`.
+    """
 
     key: str
     token: str
@@ -27,7 +32,7 @@ class Claim:
     version: str
     body: bytes
     notes: bytes
-    marks: frozenset[str]  # those given to `Store.wake`; also those that exchange.lua and `lapse` add
+    marks: frozenset[str]
     crashes: int  # passes in a row that died
     waited: float  # seconds since it was due
     changed: float | None  # seconds since its oldest unhandled change

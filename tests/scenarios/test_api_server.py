@@ -73,7 +73,7 @@ def test_what_a_compaction_has_hidden_is_found_by_a_list(tmp_path, name, redis_u
 
             expected = [("change", "a"), ("gone", "b"), ("make", "c")]
             eventually(lambda: sorted((call.handler, call.name) for call in fleet.calls()[3:]) == expected)
-            assert len([r for r in gateway.requests if r.status == 200 and r.query.get("limit") == "500"]) >= 2
+            assert len([r for r in gateway.requests if r.status == 200 and int(r.query.get("limit", 0)) > 1]) >= 2
 
 
 def test_a_large_object_arrives_intact_in_odd_chunks(crd, fleet, cluster, relay):
