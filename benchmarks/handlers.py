@@ -18,7 +18,7 @@ def note(what: str, name: object) -> None:
 
 
 if runtime.__name__ == "kopf":
-    runtime.on.login()(runtime.login_with_kubeconfig)  # its lightest: it need not load the `kubernetes` client
+    runtime.on.login()(runtime.login_with_kubeconfig)  # its lightest, which needs no client library
 
 
 @runtime.on.startup()

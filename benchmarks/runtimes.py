@@ -20,6 +20,13 @@ from oarlock.sandbox.processes import ProcessGroup
 RECORDS = {"oarlock": "bench.oarlock.dev/progress", "kopf": "kopf.zalando.org/last-handled-configuration"}
 """The annotation by which each runtime remembers that it has handled an object."""
 
+# kopf imports these clients if it finds them. The handlers use none, so neither runtime is to pay for one.
+_LEAN_KOPF = """
+import runpy, sys
+sys.modules.update(kubernetes=None, kubernetes_asyncio=None, pykube=None)
+runpy.run_module("kopf", run_name="__main__")
+"""
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -32,7 +39,8 @@ class Setup:
 
     def command(self, namespace: str) -> list[str]:
         handlers = str(Path(__file__).resolve().with_name("handlers.py"))
-        command = [sys.executable, "-m", self.runtime, "run", handlers, f"--namespace={namespace}"]
+        start = ["-c", _LEAN_KOPF] if self.runtime == "kopf" else ["-m", "oarlock"]
+        command = [sys.executable, *start, "run", handlers, f"--namespace={namespace}"]
         if self.runtime == "kopf":
             return [*command, "--standalone", "--quiet"]
         command += ["--name=bench", f"--processes={self.processes}", f"--threads={self.threads}"]
