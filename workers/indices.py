@@ -15,6 +15,7 @@ from oarlock.common.errors import OarlockError
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.kube.namespaces import matches
 from oarlock.common.plan import PlannedKind
+from oarlock.common.queue.keys import FORMAT
 from oarlock.common.queue.store import BATCH
 from oarlock.common.resources import Json
 from oarlock.workers.index import Table
@@ -140,9 +141,11 @@ class _Follower:
             self._progress.notify_all()
 
     def _head(self) -> tuple[str, int]:
-        epoch, feed = self._store.redis.hmget(self._store.keys.epoch, "id", "feed")
+        epoch, feed, format = self._store.redis.hmget(self._store.keys.epoch, "id", "feed", "format")
         if epoch is None:
             raise _NotYet("Redis is empty. Are a watcher and a worker running?")
+        if int(format) > FORMAT:  # a webhook's process joins no epoch, so nothing else would tell it
+            raise _NotYet(self._store.later_format(int(format)))
         return epoch.decode(), int(feed or 0)
 
     def _follow(self, epoch: str, head: int) -> bool:

@@ -51,13 +51,17 @@ class Store:
         except redis.ResponseError as error:
             code, _, detail = str(error).partition(" ")
             if code == "FORMAT":
-                raise UsageError(
-                    f"Redis holds data for {self.operator!r} in format {detail.split()[0]}, from a later Oarlock."
-                    f" Upgrade, or stop that one and delete the keys oarlock:{self.operator}:*."
-                ) from None
+                raise UsageError(self.later_format(int(detail.split()[0]))) from None
             if code in _REFUSALS:
                 raise _REFUSALS[code](str(error)) from None
             raise
+
+    def later_format(self, format: int) -> str:
+        """What to say about data that this release cannot read."""
+        return (
+            f"Redis holds data for {self.operator!r} in format {format}, from a later Oarlock."
+            f" Upgrade, or stop that one and delete the keys oarlock:{self.operator}:*."
+        )
 
     def command(self, *words: str | bytes | float) -> Any:
         """Straight on a connection: the client's layers for retries and parsing take as long as the call itself."""
@@ -66,6 +70,11 @@ class Store:
         try:
             connection.send_command(*words)
             return connection.read_response()
+        except redis.ResponseError:
+            raise
+        except BaseException:
+            connection.disconnect()  # or a late reply would answer the next call; not every release sees to that
+            raise
         finally:
             pool.release(connection)
 

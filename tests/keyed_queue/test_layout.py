@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from keyed_queue.bench import LEASE, MEMBER, body_at, give, take
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.bodies import pack, unpack
+from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.keys import FORMAT
 from oarlock.common.queue.store import EpochChanged
 
@@ -112,6 +113,13 @@ def test_layout_1_opens_whole_in_a_new_epoch_that_its_workers_cannot_enter(bench
     assert (opened.body, opened.notes) == (body_at(5), b"noted")
     give(upgraded, opened, notes=b"later")
     assert (b"notes" in fields(bench), bench.store.notes(KEY)) == (False, b"later")
+
+
+def test_a_new_layout_waits_out_the_old_leases_however_short_its_own(bench, worker):
+    bench.store.redis.hset(bench.store.keys.epoch, "format", 1)
+    upgraded = Claims(bench.store, "upgraded", 1)
+    upgraded.join(MEMBER)
+    assert upgraded.exchange().next_due == LEASE
 
 
 def test_a_later_layout_is_refused(bench):

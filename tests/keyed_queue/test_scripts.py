@@ -10,7 +10,7 @@ from oarlock.common.queue.claims import Release
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.intake import Intake
 from oarlock.common.queue.keys import lock_topic, object_topic
-from oarlock.common.queue.store import Deposed, EpochChanged, LeaseLost
+from oarlock.common.queue.store import Deposed, EpochChanged, LeaseLost, Store
 
 
 @pytest.fixture
@@ -287,3 +287,18 @@ def test_a_full_redis_refuses_pushes_and_lets_workers_finish(redis_server):
     give(worker, claim, 2)
     assert bench.leases.renew([worker.worker], LEASE) == {worker.worker}
     assert bench.store.bodies(["widgets/a", "widgets/b"]) == [{"v": "2"}, None]
+
+
+def test_a_reply_that_comes_too_late_answers_no_other_call(redis_server):
+    class Patient(redis.Connection):
+        """Like the connections under Sentinel before redis-py 8.2, it stays open after a time-out."""
+
+        def read_response(self, **options):
+            return super().read_response(**options | {"disconnect_on_error": False})
+
+    pool = redis.ConnectionPool(Patient, port=redis_server.port, host="127.0.0.1", protocol=2, socket_timeout=1)
+    store = Store("late", redis.Redis(connection_pool=pool))
+    with pytest.raises(redis.TimeoutError):
+        store.command("BLPOP", "nothing", 0)
+    assert store.command("ECHO", "mine") == b"mine"
+    pool.disconnect()

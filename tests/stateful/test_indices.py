@@ -125,6 +125,16 @@ def test_rebuilt_after_a_gap_in_the_feed_and_after_a_wipe(crd, fleet, redis_serv
     assert len(fleet.calls("startup")) == 1
 
 
+def test_a_later_layout_is_not_read(crd, fleet, redis_server):
+    widgets, gadgets = crd(), crd("gadgets")
+    fleet.redis_url = redis_server.url
+    fleet.write(HANDLERS, widgets=widgets, gadgets=gadgets)
+    fleet.watcher(), fleet.worker()
+    assert look(fleet, widgets) == {}
+    fleet.store.redis.hset(fleet.store.keys.epoch, "format", 99)
+    fleet.wait_for_log("the indices are incomplete: .* in format 99, from a later Oarlock")
+
+
 def test_results_filters_and_errors(crd, fleet):
     widgets = crd()
     fleet.write(

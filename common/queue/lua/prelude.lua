@@ -271,6 +271,12 @@ local function enter_epoch()
   -- A later layout begins a new epoch, which the processes of the earlier one cannot enter.
   local epoch = tonumber(stored.format) == FORMAT and current_epoch()
     or begin_epoch(args.candidate, not stored.id and args.epoch == '', args.lease)
+  if stored.format and tonumber(stored.format) < FORMAT then
+    -- So they cannot say how long their leases are, either.
+    local last = tonumber(call('ZRANGE', K.leases, -1, -1, 'WITHSCORES')[2] or 0)
+    epoch.hold_until = math.max(epoch.hold_until, last)
+    call('HSET', K.epoch, 'hold_until', epoch.hold_until)
+  end
   if args.epoch ~= '' and args.epoch ~= epoch.id then
     -- A newcomer may have taken the wipe for a first start, or have a shorter lease than this caller.
     call('HSET', K.epoch, 'first', 0, 'hold_until', math.max(epoch.hold_until, epoch.began + args.lease))
