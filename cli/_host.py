@@ -2,6 +2,7 @@
 
 import logging
 
+from oarlock.cli import _libraries
 from oarlock.cli._endpoint import observed
 from oarlock.cli._jobs import JobsRole, pool
 from oarlock.cli._roles import Code, WatcherRole, WorkerRole
@@ -30,7 +31,7 @@ class Host:
     """Supervised workers and, if `complete`, all else that their handlers need."""
 
     def __init__(self, options: Options, code: Code, *, complete: bool, role: type[WorkerRole] = WorkerRole) -> None:
-        code.share_libraries()
+        _libraries.share(code.files, code.modules)
         self._options = options = with_spool(options)
         self._code = code
         self._complete = complete

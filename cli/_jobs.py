@@ -1,10 +1,10 @@
 """The supervised processes that run RQ workers."""
 
-import importlib
 import logging
 
 import redis
 
+from oarlock.cli._libraries import load_client
 from oarlock.cli._roles import Code
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
@@ -52,7 +52,7 @@ class JobsRole(Role):
                 registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=metrics
             )
 
-        importlib.import_module("kubernetes.client")  # or a handler that imports it late would do so in every job
+        load_client()  # or a handler that imports it late would do so in every job
         stop = link.catch_stop()
         wait_until_ready(connect(options.redis), options.redis, stop)
         if stop.is_set():

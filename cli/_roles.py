@@ -1,22 +1,17 @@
 """What each supervised process does. The libraries imported here are loaded once and shared by all of them."""
 
-import codecs
-import importlib
 import logging
 import os
-import re
-import ssl
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import oarlock.kopf
 from oarlock._handlers import Trigger
 from oarlock._registry import Registry
-from oarlock.cli import _admission
+from oarlock.cli import _admission, _libraries
 from oarlock.cli._watching import watching
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
@@ -40,8 +35,6 @@ from oarlock.workers.worker import Worker
 
 logger = logging.getLogger(__name__)
 
-_IMPORTS_CLIENT = re.compile(rb"^[ \t]*(from|import)\b.*\bkubernetes\b", re.MULTILINE)
-
 
 @dataclass(frozen=True)
 class Code:
@@ -59,24 +52,18 @@ class Code:
         check_files(values["files"])
         return cls(values["files"], values["modules"], values["kopf_flags"], values.get("webhook"))
 
-    def share_libraries(self) -> None:
-        """Before the forks: load once what each would, and the `kubernetes` package if the code names it."""
-        codecs.lookup("idna")
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # OpenSSL builds its tables for the first
-        if self.modules or any(_IMPORTS_CLIENT.search(Path(file).read_bytes()) for file in self.files):
-            importlib.import_module("kubernetes.client")
-
     def load(self) -> tuple[Registry, Dialect, Credentials | None]:
         """Import it, in a child only: what it opens at import must not be shared between processes."""
         credentials, lack = None, None
         try:
             credentials = Credentials.load()
-            credentials.install()
+            credentials.install(lazily=True)
         except UsageError as error:
             credentials, lack = None, error
         oarlock.kopf.install()
         try:
-            registry = load(self.files, self.modules)
+            with _libraries.completing():
+                registry = load(self.files, self.modules)
         except UsageError as error:
             # The code may have failed for want of credentials.
             raise UsageError(f"{error}\nAlso: {lack}" if lack else str(error)) from None

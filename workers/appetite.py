@@ -19,8 +19,8 @@ def gil_is_crowded() -> bool:
 class Appetite:
     """Threads that compute share the GIL. More of them finish nothing sooner, and hold what others could handle.
 
-    So passes that compute are claimed a few at a time, and only while the GIL has room. Those that mostly block, or
-    compute without the GIL, still fill every thread.
+    So passes that compute are claimed a few at a time, and seldom while the GIL is crowded. Those that mostly
+    block, or compute without the GIL, still fill every thread.
     """
 
     def __init__(

@@ -1,5 +1,6 @@
 """Finding credentials, and keeping them fresh for the runtime and for the handlers' clients."""
 
+import importlib
 import logging
 import math
 import os
@@ -94,8 +95,13 @@ class Credentials:
                 self._refresh(ask=True)
             return self._login is not rejected
 
-    def install(self) -> None:
-        """Make these the `kubernetes` package's defaults, so that handlers need not configure their clients."""
+    def install(self, *, lazily: bool = False) -> None:
+        """Make these the `kubernetes` package's defaults, so that handlers need not configure their clients.
+
+        `lazily` leaves its import to whoever needs it.
+        """
+        if not lazily:
+            importlib.import_module("kubernetes.client")
         self._installed = True
         when_imported("kubernetes.client.configuration", self._configure)
 
@@ -138,7 +144,7 @@ class Credentials:
             self._login = login
             # A new token reaches the handlers' clients through the hook; anything else needs new defaults.
             if self._installed and replace(login, token=old.token, expires=old.expires) != old:
-                self.install()
+                self.install(lazily=True)
 
 
 def _service_account() -> Login:

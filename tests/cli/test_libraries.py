@@ -38,6 +38,21 @@ def test_it_is_configured_however_late_it_is_imported(crd, fleet, namespace, sta
     assert call.values == {"shared": shared, "loaded": loaded, "found": namespace}
 
 
+@pytest.mark.parametrize(
+    ("place", "shared"), [("helper.py", True), ("helper/__init__.py", True), ("lib/helper.py", False)]
+)
+def test_an_import_inside_a_helpers_function_is_made_before_threads_can_race_for_it(crd, fleet, place, shared):
+    widgets = crd()
+    statement = "" if shared else f"sys.path.append({str(fleet.directory / 'lib')!r}); import helper"
+    fleet.write(HANDLERS.replace("IMPORT", statement), widgets=widgets)
+    (fleet.directory / place).parent.mkdir(exist_ok=True)
+    (fleet.directory / place).write_text("def late():\n    from kubernetes.client.rest import ApiException\n")
+    fleet.run()
+    widgets.create("a")
+    [call] = fleet.wait_for_calls("look")
+    assert (call.values["shared"], call.values["loaded"]) == (shared, True)
+
+
 def test_the_supervisor_holds_no_library_that_only_some_operators_need():
     code = "import sys, oarlock.cli.run; print(sorted({'gunicorn', 'kubernetes', 'redis', 'rq'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['redis']\n"
