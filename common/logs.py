@@ -3,8 +3,10 @@
 import logging
 import re
 import sys
+import time
 from collections.abc import Mapping, MutableMapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -94,9 +96,15 @@ class TextFormatter(_Formatter):
             text = f"{record.name}: {text}"
         if trace := self._trace(record):
             text = f"{text}\n{trace}"
-        text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.rstrip("\n")).replace("\n", "\n    | ")
-        when = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')}.{int(record.msecs):03}"
+        if not text.isprintable():
+            text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.rstrip("\n")).replace("\n", "\n    | ")
+        when = f"{_local_time(int(record.created))}.{int(record.msecs):03}"
         return f"{when} {record.levelname:<7} {self.process}[{record.process}] {text}"
+
+
+@lru_cache(maxsize=1)
+def _local_time(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
 class JsonFormatter(_Formatter):

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 
-_PORTION = 0.05  # seconds of computing that are claimed at a time
+_PORTION = 0.075  # seconds of computing that are claimed at a time
 _LONGEST_FAST = 0.1  # so that threads which compute for minutes keep nothing from starting
 _WEIGHT = 0.1  # of the latest pass in the mean
 

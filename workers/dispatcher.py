@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _POLL = 1.0  # the longest silence: it bounds how late a lost bell or a changed roster is noticed
 _HANDOVER_POLL = 0.05
+_CROWDED_POLL = 0.05
 _GATHER = 0.06  # the longest that a release waits for others
 _GLANCE = 0.015
 _RETRY = 0.25
@@ -137,6 +138,8 @@ class Dispatcher:
         free = self._threads - len(self._held) + len(releases) + min(len(self._writing), self._spares)
         free = 0 if draining or self._work is None else max(free, 0)
         count = self._appetite.portion(free)
+        if free and not (count or releases):
+            return _CROWDED_POLL
         exchange = self._claims.exchange(releases, self._lanes(), count)
         if self._complained_at is not None:
             logger.info("Redis answers again.")
@@ -166,7 +169,7 @@ class Dispatcher:
         if changed:
             return 0
         if len(exchange.claims) == count < free:  # more may be due, and only the appetite has held it back
-            return 0 if count else _GLANCE
+            return 0 if count else _CROWDED_POLL
         pause = _HANDOVER_POLL if membership.handing_over else _POLL
         return min(pause, exchange.next_due) if exchange.next_due is not None and self._hungry.is_set() else pause
 

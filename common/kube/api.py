@@ -30,6 +30,7 @@ _SLOW_WRITES_KEPT = 1000
 _PATIENCE = 5.0  # how long one call waits out 429s
 _LONGEST_HOLD = 60.0
 _PAGE_SIZE = 500
+_PATCH_QUERY = "fieldManager=oarlock&fieldValidation=Ignore"  # its warnings cost the server time, and go unread
 _JSON = "application/json"
 _PLAIN_PATH = re.compile(r"/[!-~]*")
 
@@ -123,7 +124,7 @@ class Api:
         path = resource.path(namespace, name, subresource)
         timeout = _SLOW_WRITE_SECONDS if path in self._slow_writes else _CALL_SECONDS
         data = orjson.dumps(patch)
-        return self._fetch(_Call("PATCH", path, "fieldManager=oarlock", timeout, data, "application/merge-patch+json"))
+        return self._fetch(_Call("PATCH", path, _PATCH_QUERY, timeout, data, "application/merge-patch+json"))
 
     def pages(
         self,

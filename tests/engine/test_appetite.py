@@ -25,7 +25,7 @@ def test_light_passes_fill_every_thread_however_crowded_the_gil():
     assert [process.appetite.portion(free) for free in (32, 32, 1, 0)] == [32, 32, 1, 0]
 
 
-@pytest.mark.parametrize(("cpu", "free", "portion"), [(0.012, 32, 4), (0.012, 3, 3), (0.03, 32, 1), (60, 32, 1)])
+@pytest.mark.parametrize(("cpu", "free", "portion"), [(0.012, 32, 6), (0.012, 3, 3), (0.03, 32, 2), (60, 32, 1)])
 def test_passes_that_compute_come_in_portions_for_as_long_as_the_gil_has_room(cpu, free, portion):
     process = Process(cpu)
     assert [process.appetite.portion(free) for _ in range(3)] == [portion] * 3
@@ -37,13 +37,13 @@ def test_a_crowded_gil_slows_claims_and_never_stops_them():
     for _ in range(5):
         portions.append(process.appetite.portion(32))
         process.now += 0.06
-    assert portions == [1, 0, 1, 0, 1]
+    assert portions == [2, 0, 2, 0, 2]
 
 
 def test_one_long_pass_is_soon_forgotten():
     process = Process(0.002)
     process.run(3600, 1)
-    process.run(0.002, 6)
+    process.run(0.002, 10)
     assert process.appetite.portion(32) == 32
 
 
