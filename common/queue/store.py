@@ -13,11 +13,12 @@ from redis.exceptions import NoScriptError
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.queue.bodies import unpack
 from oarlock.common.queue.keys import BANDS, FORMAT, Keys, Scope
-from oarlock.common.queue.line import Line
 from oarlock.common.queue.roster import Roster
 from oarlock.common.resources import Json
 
 BATCH = 500
+
+_CONNECTION_FOR = ("EVALSHA",) if redis.VERSION < (5, 3) else ()  # older pools want a command's name, and ignore it
 
 
 class EpochChanged(OarlockError):
@@ -40,7 +41,6 @@ class Store:
         self.operator = operator
         self.redis: Any = client  # redis-py types each reply as possibly awaitable
         self.keys = Keys.of(operator)
-        self.command = Line(client.connection_pool).command
         self._digests: dict[str, str] = {}  # by which Redis knows each script
 
     def run(self, script: str, args: Mapping[str, Any], bulk: Iterable[bytes] = ()) -> Any:
@@ -62,6 +62,21 @@ class Store:
             f"Redis holds data for {self.operator!r} in format {format}, from a later Oarlock."
             f" Upgrade, or stop that one and delete the keys oarlock:{self.operator}:*."
         )
+
+    def command(self, *words: str | bytes | float) -> Any:
+        """Straight on a connection: the client's layers for retries and parsing take as long as the call itself."""
+        pool = self.redis.connection_pool
+        connection = pool.get_connection(*_CONNECTION_FOR)
+        try:
+            connection.send_command(*words)
+            return connection.read_response()
+        except redis.ResponseError:
+            raise
+        except BaseException:
+            connection.disconnect()  # or a late reply would answer the next call; not every release sees to that
+            raise
+        finally:
+            pool.release(connection)
 
     def _evaluate(self, script: str, *arguments: bytes) -> Any:
         if script in self._digests:

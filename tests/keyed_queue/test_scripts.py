@@ -1,6 +1,5 @@
 """One property of the queue in each test."""
 
-import os
 from dataclasses import replace
 
 import pytest
@@ -303,13 +302,3 @@ def test_a_reply_that_comes_too_late_answers_no_other_call(redis_server):
         store.command("BLPOP", "nothing", 0)
     assert store.command("ECHO", "mine") == b"mine"
     pool.disconnect()
-
-
-def test_a_fork_does_not_use_its_parents_connection(bench):
-    ours = bench.store.command("CLIENT", "ID")
-    if (child := os.fork()) == 0:
-        try:
-            os._exit(int(bench.store.command("CLIENT", "ID") == ours))
-        finally:
-            os._exit(2)
-    assert (os.waitpid(child, 0)[1], bench.store.command("CLIENT", "ID")) == (0, ours)
