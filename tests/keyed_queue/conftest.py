@@ -1,6 +1,6 @@
 import pytest
 
-from keyed_queue.bench import Bench
+from keyed_queue.bench import Bench, take
 from oarlock.common.queue.connection import connect
 
 
@@ -15,3 +15,16 @@ def bench(client):
     bench = Bench(client)
     yield bench
     bench.wipe()
+
+
+@pytest.fixture
+def worker(bench):
+    return bench.worker()
+
+
+@pytest.fixture
+def claim(bench, worker):
+    """The object `uid-a`, locked at version 5."""
+    bench.push("uid-a", 5)
+    [claim] = take(worker)
+    return claim

@@ -11,19 +11,7 @@ from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.keys import FORMAT
 from oarlock.common.queue.store import EpochChanged
 
-KEY = "widgets/a"
-
-
-@pytest.fixture
-def worker(bench):
-    return bench.worker()
-
-
-@pytest.fixture
-def claim(bench, worker):
-    bench.push("a", 5)
-    [claim] = take(worker)
-    return claim
+KEY = "widgets/uid-a"
 
 
 def fields(bench):
@@ -58,9 +46,9 @@ def test_an_object_at_rest_is_stored_once(bench, worker, claim, written, version
 @pytest.mark.parametrize("during", [True, False])
 def test_a_push_replaces_the_body_and_keeps_the_notes(bench, worker, claim, written, during):
     if during:
-        bench.push("a", 7)
+        bench.push("uid-a", 7)
     give(worker, claim, written, notes=b"noted")
-    bench.push("a", 7)
+    bench.push("uid-a", 7)
     assert bench.store.bodies([KEY]) == [{"v": "7"}]
     assert again(bench, worker) == ("7", body_at(7), b"noted")
 
@@ -69,7 +57,7 @@ def test_a_version_that_a_restore_took_back_outlasts_the_pass_that_was_running(b
     bench.intake.new_epoch()
     bench.lead()
     worker.join(MEMBER, held=[claim])
-    bench.push("a", 3)
+    bench.push("uid-a", 3)
     give(worker, claim)
     assert (fields(bench)[b"version"], bench.store.bodies([KEY])) == (b"3", [{"v": "3"}])
 
@@ -79,7 +67,7 @@ def test_a_late_release_does_not_pack_over_a_later_version(bench, worker, claim)
     bench.intake._epoch = ""  # a new watcher, which takes the wipe for a first start
     bench.lead()
     newcomer = bench.worker()
-    bench.push("a", 5)
+    bench.push("uid-a", 5)
     give(newcomer, take(newcomer)[0], 8)
     worker.join(MEMBER, held=[claim])
     give(worker, claim, 6)
@@ -90,7 +78,7 @@ def test_a_late_release_does_not_pack_over_a_later_version(bench, worker, claim)
 def test_damage_to_what_is_packed_costs_only_the_notes(bench, worker, claim, damaged):
     give(worker, claim, notes=b"noted")
     bench.store.redis.hset(f"{bench.store.keys.object}{KEY}", "packed", damaged)
-    bench.push("a", 6)
+    bench.push("uid-a", 6)
     assert again(bench, worker) == ("6", body_at(6), b"")
 
 

@@ -13,19 +13,6 @@ from oarlock.common.queue.keys import lock_topic, object_topic
 from oarlock.common.queue.store import Deposed, EpochChanged, LeaseLost, Store
 
 
-@pytest.fixture
-def worker(bench):
-    return bench.worker()
-
-
-@pytest.fixture
-def claim(bench, worker):
-    """The object `uid-a`, locked at version 5."""
-    bench.push("uid-a", 5)
-    [claim] = take(worker)
-    return claim
-
-
 def names(claims):
     return [claim.name for claim in claims]
 
