@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 PYTEST_ARGS ?= -n 3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-PACKAGES := cli common compat sandbox sdk watcher web workers
+PACKAGES := cli common compat host sandbox sdk testing watcher web workers
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of processes, and each would compile the package anew.

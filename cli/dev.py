@@ -11,16 +11,16 @@ from typing import Any
 import click
 import kubernetes.config
 
-from oarlock.cli import _admission
-from oarlock.cli import _flags as flags
-from oarlock.cli._host import Host
-from oarlock.cli._reload import PatientWorker, Reloader
-from oarlock.cli._roles import Code
 from oarlock.common.manifests import read_manifests
+from oarlock.host import admission as _admission
+from oarlock.host import flags
+from oarlock.host.host import Host
+from oarlock.host.roles.reload import PatientWorker, Reloader
+from oarlock.host.roles.worker import Code
+from oarlock.host.supervision.supervisor import exit_on_signals
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.redis import RedisServer
-from oarlock.workers.supervisor import exit_on_signals
 
 logger = logging.getLogger(__name__)
 

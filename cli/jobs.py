@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from oarlock.cli import _flags as flags
-from oarlock.cli._endpoint import observed
-from oarlock.cli._jobs import pool
-from oarlock.cli._roles import Code
 from oarlock.common.queue.connection import connect
+from oarlock.host import flags
+from oarlock.host.roles.endpoint import observed
+from oarlock.host.roles.jobs import pool
+from oarlock.host.roles.worker import Code
+from oarlock.host.supervision.supervisor import Supervisor
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.web.endpoint import with_spool
-from oarlock.workers.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 

@@ -29,6 +29,7 @@ COMMANDS = {
     "retry": "Have failed handlers tried again.",
     "release": "Take the operator's finalizer and annotations off objects.",
 }
+_FOLDERS = dict.fromkeys(("explain", "retry", "release"), "objects.") | dict.fromkeys(("rbac", "doctor"), "checks.")
 
 JSON_LOGS = "oarlock.json_logs"  # a key of click's `Context.meta`
 
@@ -45,7 +46,7 @@ class _Commands(click.Group):
                 return None
             guesses = "".join(f" Did you mean {name!r}?" for name in difflib.get_close_matches(cmd_name, COMMANDS, 1))
             ctx.fail(f"No such command {cmd_name!r}.{guesses}")
-        command: click.Command = importlib.import_module(f"oarlock.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"oarlock.cli.{_FOLDERS.get(cmd_name, '')}{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from oarlock.cli import _admission
-from oarlock.cli import _flags as flags
-from oarlock.cli._host import Host
-from oarlock.cli._roles import Code
+from oarlock.host import admission as _admission
+from oarlock.host import flags
+from oarlock.host.host import Host
+from oarlock.host.roles.worker import Code
+from oarlock.host.supervision.supervisor import exit_on_signals
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.sandbox.redis import RedisServer
-from oarlock.workers.supervisor import exit_on_signals
 
 
 @click.command("run")

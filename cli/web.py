@@ -6,21 +6,21 @@ from typing import Any
 
 import click
 
-from oarlock.cli import _admission
-from oarlock.cli import _flags as flags
-from oarlock.cli._roles import Code
-from oarlock.cli._webhook import WebhookRole
 from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
+from oarlock.host import admission as _admission
+from oarlock.host import flags
+from oarlock.host.roles.webhook import WebhookRole
+from oarlock.host.roles.worker import Code
+from oarlock.host.supervision.child import Link
+from oarlock.host.supervision.supervisor import Role, Supervisor
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.web import status
 from oarlock.web.address import Address
 from oarlock.web.endpoint import spooling, with_new_spool
 from oarlock.web.server import Server
-from oarlock.workers.child import Link
-from oarlock.workers.supervisor import Role, Supervisor
 
 logger = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from oarlock.cli import _flags as flags
-from oarlock.cli._host import Host
-from oarlock.cli._roles import Code
+from oarlock.host import flags
+from oarlock.host.host import Host
+from oarlock.host.roles.worker import Code
 from oarlock.kopf.flags import options as kopf_options
 
 

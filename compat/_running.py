@@ -5,9 +5,9 @@ from collections.abc import Collection
 from typing import Any
 
 from oarlock._registry import Registry, get_default_registry
-from oarlock.cli._embedded import Embedded
-from oarlock.cli._embedding import Flag, options_from, serve
 from oarlock.common.errors import UsageError
+from oarlock.host.embedded import Embedded
+from oarlock.host.embedding import Flag, options_from, serve
 from oarlock.kopf import _lifecycles
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._notices import no_effect

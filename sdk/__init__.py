@@ -106,15 +106,15 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from oarlock.cli._embedding import operator as operator
-    from oarlock.cli._embedding import run as run
+    from oarlock.host.embedding import operator as operator
+    from oarlock.host.embedding import run as run
 
     __version__: str
 else:
 
     def __getattr__(name):
         if name in ("operator", "run"):
-            from oarlock.cli import _embedding  # the whole runtime, which handlers alone do not need
+            from oarlock.host import embedding as _embedding
 
             return getattr(_embedding, name)
         if name != "__version__":

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", ROOT / "cli/templates/README.md.tmpl", *MANUAL]
 FENCED = re.compile(r"^```.*?\n(.*?)^```", re.MULTILINE | re.DOTALL)
-FOLDERS = "benchmarks|cli|common|compat|deploy|docs|examples|sandbox|sdk|tests|watcher|web|workers"
+FOLDERS = "benchmarks|cli|common|compat|deploy|docs|examples|host|sandbox|sdk|testing|tests|watcher|web|workers"
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 

@@ -5,10 +5,10 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from oarlock.cli import _flags
 from oarlock.cli.main import COMMANDS, main
 from oarlock.common import logs
 from oarlock.common.errors import UsageError
+from oarlock.host import flags as _flags
 from oarlock.sandbox.redis import RedisServer
 
 GOOD = "import oarlock\n@oarlock.on.create('configmaps')\ndef make(**_): pass\n"

@@ -22,8 +22,8 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.roster import Member
 from oarlock.common.queue.store import Store
-from oarlock.workers.renewal import LeasedRole, Renewer
-from oarlock.workers.supervisor import Supervisor
+from oarlock.host.supervision.renewal import LeasedRole, Renewer
+from oarlock.host.supervision.supervisor import Supervisor
 
 def store():
     return Store($name, connect($url, timeout=60))

@@ -1,6 +1,6 @@
 import os
 
-from oarlock.cli._cluster_checks import _keeps
+from oarlock.cli.checks.cluster import _keeps
 from oarlock.sandbox.redis import RedisServer
 from support import unique
 from support.rights import grant

@@ -3,7 +3,7 @@
 import pytest
 
 from deploy.tools import DEPLOY
-from oarlock.cli._redis_checks import acl
+from oarlock.cli.checks.redis import acl
 from oarlock.common.queue.connection import connect
 from oarlock.sandbox.certificates import Authority
 from oarlock.sandbox.redis import RedisServer

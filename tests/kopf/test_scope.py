@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from oarlock.cli._flags import to_options
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.resources import Resource
+from oarlock.host.flags import to_options
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._selectors import Selection
 from oarlock.kopf.flags import Flags

@@ -14,10 +14,10 @@ import click
 
 from oarlock._registry import Registry, get_default_registry
 from oarlock._settings import Settings
-from oarlock.cli import _flags as flags
-from oarlock.cli._embedded import Embedded
 from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
+from oarlock.host import flags
+from oarlock.host.embedded import Embedded
 from oarlock.workers.dialect import Dialect
 
 Flag: TypeAlias = asyncio.Event | asyncio.Future[Any] | threading.Event | concurrent.futures.Future[Any]

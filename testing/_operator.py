@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from oarlock._options import ResourceName
-from oarlock.cli._flags import derive_name
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.errors import NotFound
 from oarlock.common.kube.namespaces import matches
@@ -19,6 +18,7 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.keys import object_key
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json, Resource
+from oarlock.host.flags import derive_name
 from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.processes import ProcessGroup, kill
 from oarlock.sandbox.redis import RedisServer

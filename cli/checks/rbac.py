@@ -7,9 +7,10 @@ import click
 import yaml
 
 from oarlock._handlers import Trigger
-from oarlock.cli import _rights, _survey
-from oarlock.cli._survey import Survey
 from oarlock.cli._terminal import printable
+from oarlock.cli.checks import rights as _rights
+from oarlock.cli.checks import survey as _survey
+from oarlock.cli.checks.survey import Survey
 from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.namespaces import is_literal

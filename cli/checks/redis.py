@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import redis
 
-from oarlock.cli._findings import Finding
-from oarlock.cli._survey import Survey
+from oarlock.cli.checks.findings import Finding
+from oarlock.cli.checks.survey import Survey
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.connection import connect, describe, wait_until_ready
 from oarlock.common.queue.keys import Keys

@@ -13,7 +13,7 @@ from oarlock._diff import diff
 from oarlock._handlers import Trigger
 from oarlock._registry import Registry
 from oarlock._views import Memo
-from oarlock.cli._objects import Found, Queue
+from oarlock.cli.objects.finding import Found, Queue
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.names import Names
 from oarlock.common.queue.keys import BANDS, lock_topic

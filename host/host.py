@@ -2,20 +2,20 @@
 
 import logging
 
-from oarlock.cli import _libraries
-from oarlock.cli._endpoint import observed
-from oarlock.cli._jobs import JobsRole, pool
-from oarlock.cli._roles import Code, WatcherRole, WorkerRole
-from oarlock.cli._webhook import WebhookRole
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
+from oarlock.host import libraries as _libraries
+from oarlock.host.roles.endpoint import observed
+from oarlock.host.roles.jobs import JobsRole, pool
+from oarlock.host.roles.webhook import WebhookRole
+from oarlock.host.roles.worker import Code, WatcherRole, WorkerRole
+from oarlock.host.supervision.renewal import Renewer
+from oarlock.host.supervision.supervisor import Role, Supervisor
 from oarlock.sandbox.redis import RedisServer
 from oarlock.web.endpoint import with_spool
-from oarlock.workers.renewal import Renewer
-from oarlock.workers.supervisor import Role, Supervisor
 
 logger = logging.getLogger(__name__)
 

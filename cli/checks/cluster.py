@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from oarlock._handlers import Trigger
-from oarlock.cli import _rights
-from oarlock.cli._findings import Finding
-from oarlock.cli._signs import may_return_result
-from oarlock.cli._survey import Survey
+from oarlock.cli.checks import rights as _rights
+from oarlock.cli.checks.findings import Finding
+from oarlock.cli.checks.signs import may_return_result
+from oarlock.cli.checks.survey import Survey
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import Forbidden
 from oarlock.common.resources import Json, Resource

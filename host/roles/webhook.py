@@ -6,7 +6,6 @@ import time
 from contextlib import ExitStack, suppress
 
 from oarlock._handlers import Trigger
-from oarlock.cli._roles import Code
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
@@ -15,12 +14,13 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
 from oarlock.common.spool import Reporter
+from oarlock.host.roles.worker import Code
+from oarlock.host.supervision.child import Link
+from oarlock.host.supervision.supervisor import Role
 from oarlock.web.admission.service import admission_handlers, serving
-from oarlock.workers.child import Link
 from oarlock.workers.lease import Lease
 from oarlock.workers.program import Program, Stopped
 from oarlock.workers.runtime import Runtime
-from oarlock.workers.supervisor import Role
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,16 @@ from typing import Any
 
 import click
 
-from oarlock.cli import _cluster_checks, _redis_checks, _survey
-from oarlock.cli import _flags as flags
-from oarlock.cli._findings import Finding
-from oarlock.cli._survey import Survey
 from oarlock.cli._terminal import printable
+from oarlock.cli.checks import cluster as _cluster_checks
+from oarlock.cli.checks import redis as _redis_checks
+from oarlock.cli.checks import survey as _survey
+from oarlock.cli.checks.findings import Finding
+from oarlock.cli.checks.survey import Survey
 from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.errors import ApiError
+from oarlock.host import flags
 
 _COLOURS = {"ok": "green", "skipped": "blue", "warning": "yellow", "error": "red"}
 

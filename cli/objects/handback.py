@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from typing import Any
 
 from oarlock._handlers import Handler
-from oarlock.cli._objects import Cluster, Found, Queue
-from oarlock.cli._roles import Code
+from oarlock.cli.objects.finding import Cluster, Found, Queue
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.names import Names
 from oarlock.common.options import Options
 from oarlock.common.resources import Json, Resource
+from oarlock.host.roles.worker import Code
 from oarlock.kopf.handback import to_kopf
 from oarlock.workers.program import Program
 from oarlock.workers.progress.codec import Unreadable

@@ -7,8 +7,8 @@ from functools import partial
 import click
 import orjson
 
-from oarlock.cli._objects import Cluster, Found, Queue, each, operator_named, reporting, split
 from oarlock.cli._terminal import warn
+from oarlock.cli.objects.finding import Cluster, Found, Queue, each, operator_named, reporting, split
 from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
 from oarlock.common.queue.store import Store

@@ -11,9 +11,9 @@ import click
 import redis
 
 from oarlock._registry import Registry
-from oarlock.cli import _flags as flags
 from oarlock.common.errors import UsageError
 from oarlock.common.plan import Affinity
+from oarlock.host import flags
 from oarlock.web.address import Address
 from oarlock.web.admission.peers import present
 from oarlock.web.admission.placement import DEFAULT_PORT, parse_service, parse_url

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from oarlock.common.options import Options
+from oarlock.host.supervision.child import Link
+from oarlock.host.supervision.supervisor import Role, Supervisor
 from oarlock.web.endpoint import Endpoint, spooling
-from oarlock.workers.child import Link
-from oarlock.workers.supervisor import Role, Supervisor
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from typing import Protocol
 
 from oarlock.common.errors import UsageError
 from oarlock.common.resources import Json
-from oarlock.workers.child import STOP_SIGNALS, Child, Link
+from oarlock.host.supervision.child import STOP_SIGNALS, Child, Link
 
 logger = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ import time
 import redis
 
 from oarlock.common.queue.leases import Leases, process_id
-from oarlock.workers.child import Child, Link
+from oarlock.host.supervision.child import Child, Link
+from oarlock.host.supervision.supervisor import TICK, Role
 from oarlock.workers.deadlines import Deadline
 from oarlock.workers.lease import Lease
-from oarlock.workers.supervisor import TICK, Role
 
 logger = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from typing import Any
 import click
 import orjson
 
-from oarlock.cli import _flags as flags
-from oarlock.cli._diagnosis import Handlers, diagnose
-from oarlock.cli._objects import Cluster, Found, Queue, reporting, split
-from oarlock.cli._roles import Code
 from oarlock.cli._terminal import printable
+from oarlock.cli.objects.diagnosis import Handlers, diagnose
+from oarlock.cli.objects.finding import Cluster, Found, Queue, reporting, split
 from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
 from oarlock.common.resources import Json, Resource
+from oarlock.host import flags
+from oarlock.host.roles.worker import Code
 from oarlock.workers.kinds import WATCHING, Kind
 
 _MOST_CHANGES = 10

@@ -4,17 +4,17 @@ import logging
 
 import redis
 
-from oarlock.cli._libraries import load_client
-from oarlock.cli._roles import Code
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.leases import process_id
 from oarlock.common.spool import Reporter
-from oarlock.workers.child import Link
+from oarlock.host.libraries import load_client
+from oarlock.host.roles.worker import Code
+from oarlock.host.supervision.child import Link
+from oarlock.host.supervision.supervisor import Role
 from oarlock.workers.program import Program
-from oarlock.workers.supervisor import Role
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class JobsRole(Role):
             raise UsageError(message)
 
     def main(self, link: Link) -> None:
-        from oarlock.workers.jobs.worker import JobWorker  # RQ, which a fleet without queues need not hold
+        from oarlock.host.roles.rq_worker import JobWorker  # RQ, which a fleet without queues need not hold
 
         options = self._options
         try:

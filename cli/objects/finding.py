@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import click
 import redis
 
-from oarlock.cli import _flags as flags
 from oarlock.cli._terminal import printable, warn
 from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
@@ -24,6 +23,7 @@ from oarlock.common.queue.keys import object_key
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json, Resource
 from oarlock.common.selectors import EVERYTHING, Selector
+from oarlock.host import flags
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Record

@@ -17,7 +17,6 @@ import redis
 from oarlock._handlers import Trigger
 from oarlock._registry import Registry
 from oarlock._views import Memo
-from oarlock.cli._watching import watching
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.metrics import Metrics
@@ -25,6 +24,7 @@ from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.leases import Leases, process_id
 from oarlock.common.queue.store import LeaseLost, Store
+from oarlock.host.watching import watching
 from oarlock.sandbox.redis import RedisServer
 from oarlock.web import endpoint
 from oarlock.web.admission.service import WebhookFlags, admission_handlers, serving

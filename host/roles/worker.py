@@ -11,8 +11,6 @@ from typing import Any
 import oarlock.kopf
 from oarlock._handlers import Trigger
 from oarlock._registry import Registry
-from oarlock.cli import _admission, _libraries
-from oarlock.cli._watching import watching
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
@@ -22,15 +20,18 @@ from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.common.resources import Json
+from oarlock.host import admission as _admission
+from oarlock.host import libraries as _libraries
+from oarlock.host.supervision.child import Link
+from oarlock.host.supervision.renewal import LeasedRole, Renewer
+from oarlock.host.supervision.supervisor import Role
+from oarlock.host.watching import watching
 from oarlock.watcher.service import Watcher
 from oarlock.web.admission.service import WebhookFlags
-from oarlock.workers.child import Link
 from oarlock.workers.dialect import Dialect
 from oarlock.workers.lease import Lease
 from oarlock.workers.loading import check_files, load
 from oarlock.workers.program import Program
-from oarlock.workers.renewal import LeasedRole, Renewer
-from oarlock.workers.supervisor import Role
 from oarlock.workers.worker import Worker
 
 logger = logging.getLogger(__name__)

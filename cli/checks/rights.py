@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from oarlock._handlers import Trigger
-from oarlock.cli._signs import may_patch, may_return_result
-from oarlock.cli._survey import Survey
+from oarlock.cli.checks.signs import may_patch, may_return_result
+from oarlock.cli.checks.survey import Survey
 from oarlock.common.kube.namespaces import is_literal
 from oarlock.common.names import DOMAIN
 from oarlock.common.resources import Json

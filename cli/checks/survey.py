@@ -10,7 +10,6 @@ from typing import Any
 import oarlock.kopf
 from oarlock._handlers import Handler, Trigger
 from oarlock._registry import Registry
-from oarlock.cli import _flags as flags
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
@@ -20,6 +19,7 @@ from oarlock.common.names import Names
 from oarlock.common.options import Options
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import Selector
+from oarlock.host import flags
 from oarlock.workers.kinds import WATCHING, Kind
 from oarlock.workers.links import link_handlers
 from oarlock.workers.loading import load

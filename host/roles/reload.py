@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from oarlock.cli._roles import Code, WorkerRole
 from oarlock.common.errors import OarlockError
 from oarlock.common.resources import Json
+from oarlock.host.roles.worker import Code, WorkerRole
+from oarlock.host.supervision.child import Link
+from oarlock.host.supervision.supervisor import Role
 from oarlock.sandbox.errors import missing_extra
-from oarlock.workers.child import Link
-from oarlock.workers.supervisor import Role
 
 logger = logging.getLogger(__name__)
 

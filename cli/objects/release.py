@@ -5,13 +5,13 @@ from functools import partial
 
 import click
 
-from oarlock.cli._handback import Handback
-from oarlock.cli._objects import Cluster, Found, Queue, each, operator_named, reporting, split
-from oarlock.cli._roles import Code
 from oarlock.cli._terminal import printable, warn
+from oarlock.cli.objects.finding import Cluster, Found, Queue, each, operator_named, reporting, split
+from oarlock.cli.objects.handback import Handback
 from oarlock.common.errors import UsageError
 from oarlock.common.names import DOMAIN, Names
 from oarlock.common.resources import Json
+from oarlock.host.roles.worker import Code
 
 _MOST_LISTED = 20
 

@@ -26,12 +26,12 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
 from oarlock.common.queue.tickets import Serializer, Ticket, TicketQueue
-from oarlock.workers.child import Child, Link
+from oarlock.host.supervision.child import Child, Link
+from oarlock.host.supervision.renewal import LeasedRole, Renewer
+from oarlock.host.supervision.supervisor import TICK
 from oarlock.workers.jobs.job import Job
 from oarlock.workers.lease import Lease
 from oarlock.workers.program import Program
-from oarlock.workers.renewal import LeasedRole, Renewer
-from oarlock.workers.supervisor import TICK
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The commands that examine an operator's code without starting it: `rbac` and `doctor`."""

@@ -1,0 +1,1 @@
+"""The commands that act on objects: `explain`, `retry` and `release`."""

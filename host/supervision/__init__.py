@@ -1,0 +1,1 @@
+"""Forking child processes, restarting them, and renewing their leases."""
