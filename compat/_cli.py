@@ -19,7 +19,7 @@ from oarlock.host.embedding import Flag, embedded_options, serve
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._settings import OperatorSettings
 from oarlock.kopf.flags import options as kopf_options
-from oarlock.workers.loading import load
+from oarlock.workers.program.loading import load
 
 __all__ = ["CLIControls", "main", "run"]
 

@@ -21,8 +21,8 @@ from oarlock.kopf._selectors import Selection
 from oarlock.kopf._settings import FINALIZER, OperatorSettings, translate
 from oarlock.kopf._takeover import Takeover
 from oarlock.kopf.flags import Flags
-from oarlock.workers.dialect import Dialect
-from oarlock.workers.kinds import Kind
+from oarlock.workers.program.dialect import Dialect
+from oarlock.workers.program.kinds import Kind
 from oarlock.workers.progress.record import Record
 
 

@@ -12,7 +12,7 @@ from oarlock.common.logs import ObjectLogger
 from oarlock.common.resources import Json
 from oarlock.kopf._peering import timestamp
 from oarlock.kopf._settings import PersistenceSettings
-from oarlock.workers.kinds import Kind
+from oarlock.workers.program.kinds import Kind
 from oarlock.workers.progress.baselines import FOLLOWERS, settled_now
 from oarlock.workers.progress.inputs import UNKNOWN, Inputs
 from oarlock.workers.progress.outcome import describe, shorten

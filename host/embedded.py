@@ -28,9 +28,9 @@ from oarlock.host.watching import watching
 from oarlock.sandbox.redis import RedisServer
 from oarlock.web import endpoint
 from oarlock.web.admission.service import WebhookFlags, admission_handlers, serving
-from oarlock.workers.dialect import Dialect
 from oarlock.workers.lease import Lease
-from oarlock.workers.program import Program
+from oarlock.workers.program.dialect import Dialect
+from oarlock.workers.program.program import Program
 from oarlock.workers.worker import Worker
 
 logger = logging.getLogger(__name__)

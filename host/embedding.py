@@ -18,7 +18,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
 from oarlock.host import flags
 from oarlock.host.embedded import Embedded
-from oarlock.workers.dialect import Dialect
+from oarlock.workers.program.dialect import Dialect
 
 Flag: TypeAlias = asyncio.Event | asyncio.Future[Any] | threading.Event | concurrent.futures.Future[Any]
 

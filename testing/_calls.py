@@ -10,7 +10,7 @@ import orjson
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.queue.bodies import slim
 from oarlock.common.resources import Json
-from oarlock.workers.observers import Ending
+from oarlock.workers.program.observers import Ending
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.resources import Resource
-from oarlock.workers.events import MOST_PER_OBJECT, MOST_WAITING, Events
-from oarlock.workers.reporting import EventFeed
+from oarlock.workers.helpers.events import MOST_PER_OBJECT, MOST_WAITING, Events
+from oarlock.workers.helpers.reporting import EventFeed
 from support import eventually, unique
 
 

@@ -9,7 +9,7 @@ from oarlock.common.plan import SINGLE_SHARD, Plan
 from oarlock.common.queue.claims import Claim, Claims
 from oarlock.common.queue.roster import Member, Roster
 from oarlock.common.queue.store import EpochChanged, Store
-from oarlock.workers.daemons import Daemons
+from oarlock.workers.daemons.manager import Daemons
 from oarlock.workers.lease import Lease
 
 logger = logging.getLogger(__name__)

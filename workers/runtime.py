@@ -7,12 +7,12 @@ from oarlock.common.kube.discovery import Discovery
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.store import Store
-from oarlock.workers.daemons import Daemons
-from oarlock.workers.kinds import Catalog
+from oarlock.workers.daemons.manager import Daemons
 from oarlock.workers.lease import Lease
-from oarlock.workers.program import Program
-from oarlock.workers.stopped import Signal
-from oarlock.workers.tickets import Tickets
+from oarlock.workers.passes.tickets import Tickets
+from oarlock.workers.program.kinds import Catalog
+from oarlock.workers.program.program import Program
+from oarlock.workers.program.stopped import Signal
 
 _MOST_WARNINGS = 10_000
 

@@ -13,8 +13,8 @@ from oarlock.common.errors import OarlockError
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.claims import Claim
 from oarlock.common.resources import Json
-from oarlock.workers.arguments import object_arguments
-from oarlock.workers.kinds import Kind
+from oarlock.workers.program.calls import object_arguments
+from oarlock.workers.program.kinds import Kind
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Agenda, Change, Situation, Wait
 from oarlock.workers.progress.due import assess

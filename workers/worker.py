@@ -18,10 +18,10 @@ from oarlock.common.spool import Reporter
 from oarlock.workers.dispatcher import Dispatcher
 from oarlock.workers.lease import Lease
 from oarlock.workers.membership import Membership
-from oarlock.workers.passes import Pass
-from oarlock.workers.probes import probing
-from oarlock.workers.program import Program, Stopped
-from oarlock.workers.routing import Router
+from oarlock.workers.passes.flow import Pass
+from oarlock.workers.passes.router import Router
+from oarlock.workers.program.probes import probing
+from oarlock.workers.program.program import Program, Stopped
 from oarlock.workers.runtime import Runtime
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from oarlock.cli.checks.survey import Survey
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import Forbidden
 from oarlock.common.resources import Json, Resource
-from oarlock.workers.kinds import Kind
+from oarlock.workers.program.kinds import Kind
 
 _CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"

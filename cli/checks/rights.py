@@ -11,7 +11,7 @@ from oarlock.common.kube.namespaces import is_literal
 from oarlock.common.names import DOMAIN
 from oarlock.common.resources import Json
 from oarlock.web.admission.webhooks import CONFIGURATIONS
-from oarlock.workers.kinds import Kind
+from oarlock.workers.program.kinds import Kind
 
 CLUSTER = ""
 _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")

@@ -20,9 +20,9 @@ from oarlock.common.options import Options
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import Selector
 from oarlock.host import flags
-from oarlock.workers.kinds import WATCHING, Kind
-from oarlock.workers.links import link_handlers
-from oarlock.workers.loading import load
+from oarlock.workers.program.kinds import WATCHING, Kind
+from oarlock.workers.program.links import link_handlers
+from oarlock.workers.program.loading import load
 
 _ACCOUNT = re.compile(r"([a-z0-9][-a-z0-9]*)/([a-z0-9][-a-z0-9.]*)")
 

@@ -19,10 +19,11 @@ from oarlock.common.names import Names
 from oarlock.common.queue.keys import BANDS, lock_topic
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
-from oarlock.workers.arguments import object_arguments
-from oarlock.workers.dialect import Dialect
-from oarlock.workers.indices import Indices
-from oarlock.workers.kinds import Kind
+from oarlock.workers.indices.follower import Indices
+from oarlock.workers.program.calls import object_arguments
+from oarlock.workers.program.dialect import Dialect
+from oarlock.workers.program.kinds import Kind
+from oarlock.workers.program.results import safe_message
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Situation, Task
 from oarlock.workers.progress.baselines import UNBORN
@@ -30,7 +31,6 @@ from oarlock.workers.progress.due import CAUSES, assess
 from oarlock.workers.progress.inputs import NOTHING, Field, Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Entry, Record
-from oarlock.workers.results import safe_message
 from oarlock.workers.runtime import Runtime
 
 VERSION = 1

@@ -17,7 +17,7 @@ from oarlock.common.names import Names
 from oarlock.common.resources import Json, Resource
 from oarlock.host import flags
 from oarlock.host.roles.worker import Code
-from oarlock.workers.kinds import WATCHING, Kind
+from oarlock.workers.program.kinds import WATCHING, Kind
 
 _MOST_CHANGES = 10
 _LONGEST_VALUE = 100

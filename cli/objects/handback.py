@@ -13,7 +13,7 @@ from oarlock.common.options import Options
 from oarlock.common.resources import Json, Resource
 from oarlock.host.roles.worker import Code
 from oarlock.kopf.handback import to_kopf
-from oarlock.workers.program import Program
+from oarlock.workers.program.program import Program
 from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.due import CAUSES
 

@@ -14,7 +14,7 @@ from oarlock.host.libraries import load_client
 from oarlock.host.roles.worker import Code
 from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role
-from oarlock.workers.program import Program
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 

@@ -29,9 +29,9 @@ from oarlock.common.queue.tickets import Serializer, Ticket, TicketQueue
 from oarlock.host.supervision.child import Child, Link
 from oarlock.host.supervision.renewal import LeasedRole, Renewer
 from oarlock.host.supervision.supervisor import TICK
-from oarlock.workers.jobs.job import Job
+from oarlock.workers.job import Job
 from oarlock.workers.lease import Lease
-from oarlock.workers.program import Program
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 

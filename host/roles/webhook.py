@@ -19,7 +19,7 @@ from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role
 from oarlock.web.admission.service import admission_handlers, serving
 from oarlock.workers.lease import Lease
-from oarlock.workers.program import Program, Stopped
+from oarlock.workers.program.program import Program, Stopped
 from oarlock.workers.runtime import Runtime
 
 logger = logging.getLogger(__name__)

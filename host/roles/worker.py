@@ -28,10 +28,10 @@ from oarlock.host.supervision.supervisor import Role
 from oarlock.host.watching import watching
 from oarlock.watcher.service import Watcher
 from oarlock.web.admission.service import WebhookFlags
-from oarlock.workers.dialect import Dialect
 from oarlock.workers.lease import Lease
-from oarlock.workers.loading import check_files, load
-from oarlock.workers.program import Program
+from oarlock.workers.program.dialect import Dialect
+from oarlock.workers.program.loading import check_files, load
+from oarlock.workers.program.program import Program
 from oarlock.workers.worker import Worker
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ HANDLER = "import oarlock\n@oarlock.on.create('widgets')\ndef {}(**_): pass\n"
 SCRIPT = """
 import sys
 from oarlock.common.errors import UsageError
-from oarlock.workers.loading import load
+from oarlock.workers.program.loading import load
 try:
     registry = load([a for a in sys.argv[1:] if a[0] != "+"], [a[1:] for a in sys.argv[1:] if a[0] == "+"])
     print(*(handler.id for handler in registry.handlers))

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oarlock
-from oarlock.workers.index import Table
-from oarlock.workers.indices import Indices
+from oarlock.workers.indices.follower import Indices
+from oarlock.workers.program.tables import Table
 from support import consistently, eventually, unique
 from support.rights import grant
 

@@ -23,11 +23,11 @@ from oarlock.common.plan import SINGLE_SHARD
 from oarlock.common.queue.keys import object_key
 from oarlock.common.resources import Json, Resource
 from oarlock.web.admission.webhooks import operations_of
-from oarlock.workers.arguments import copied, object_arguments, try_arguments
+from oarlock.workers.helpers.secrecy import scrub
+from oarlock.workers.program.calls import copied, object_arguments, try_arguments
 from oarlock.workers.progress.matching import matches_state
 from oarlock.workers.progress.record import BLANK
 from oarlock.workers.runtime import Runtime
-from oarlock.workers.secrecy import scrub
 
 
 class Reviewer:

@@ -17,12 +17,12 @@ from oarlock.common.queue.claims import Claims, Exchange, Release
 from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.common.queue.tickets import Stub, TicketQueue
 from oarlock.common.spool import Reporter
-from oarlock.workers.jobs.seat import Seat, end_job
 from oarlock.workers.lease import Lease
-from oarlock.workers.passes import Pass
-from oarlock.workers.program import Program, Stopped
-from oarlock.workers.routing import Router
+from oarlock.workers.passes.flow import Pass
+from oarlock.workers.passes.router import Router
+from oarlock.workers.program.program import Program, Stopped
 from oarlock.workers.runtime import Runtime
+from oarlock.workers.seat import Seat, end_job
 
 logger = logging.getLogger(__name__)
 

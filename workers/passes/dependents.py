@@ -12,14 +12,14 @@ from oarlock.common.queue.claims import Release
 from oarlock.common.queue.keys import object_key
 from oarlock.common.queue.store import BATCH
 from oarlock.common.resources import Json, Resource
-from oarlock.workers import links
-from oarlock.workers.arguments import object_arguments
-from oarlock.workers.attempt import report
+from oarlock.workers.helpers.reading import names_in
+from oarlock.workers.passes.attempt import report
+from oarlock.workers.program import links
+from oarlock.workers.program.calls import object_arguments
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.outcome import backoff
 from oarlock.workers.progress.record import State
 from oarlock.workers.subject import Subject
-from oarlock.workers.watched import names_in
 
 _GONE = "gone"
 _ECHO = 10.0  # seconds in which a new child should have come back through its watch

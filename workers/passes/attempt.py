@@ -13,14 +13,14 @@ from oarlock._handlers import Handler, Requeue, Trigger
 from oarlock._patch import Patch
 from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import NotJson, dig, jsonable
-from oarlock.workers.arguments import try_arguments
-from oarlock.workers.observers import OBSERVERS, Ending
+from oarlock.workers.program.calls import try_arguments
+from oarlock.workers.program.observers import OBSERVERS, Ending
+from oarlock.workers.program.results import log_failure, store_result
+from oarlock.workers.program.stopped import AsyncStopped, SyncStopped, is_async
 from oarlock.workers.progress.agenda import Task
 from oarlock.workers.progress.matching import matches_change, matches_state
 from oarlock.workers.progress.outcome import Outcome, after_failure, is_ignored, shorten
 from oarlock.workers.progress.record import BLANK, Cause, Entry
-from oarlock.workers.results import log_failure, store_result
-from oarlock.workers.stopped import AsyncStopped, SyncStopped, is_async
 from oarlock.workers.subject import Subject
 
 

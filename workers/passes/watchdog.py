@@ -14,8 +14,8 @@ from types import FrameType
 import redis
 
 from oarlock.common.errors import OarlockError
-from oarlock.workers.attempt import Attempt
-from oarlock.workers.passes import Pass
+from oarlock.workers.passes.attempt import Attempt
+from oarlock.workers.passes.flow import Pass
 from oarlock.workers.runtime import Runtime
 
 logger = logging.getLogger(__name__)
@@ -112,6 +112,6 @@ def _stack(running: Pass) -> str:
     if not frames:
         frame: FrameType | None = sys._current_frames().get(running.thread)
         frames = [frame for frame, _ in traceback.walk_stack(frame)][::-1] if frame else []
-    ours = [i for i, frame in enumerate(frames) if frame.f_globals.get("__name__") == "oarlock.workers.loop"]
+    ours = [i for i, frame in enumerate(frames) if frame.f_globals.get("__name__") == "oarlock.workers.program.loop"]
     shown = frames[ours[-1] + 1 :] if ours else frames
     return "".join(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in shown).format()).rstrip()

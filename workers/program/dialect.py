@@ -14,7 +14,7 @@ from oarlock.common.resources import Json, Resource
 from oarlock.workers.progress.record import Record
 
 if TYPE_CHECKING:
-    from oarlock.workers.kinds import Kind
+    from oarlock.workers.program.kinds import Kind
 
 
 class Dialect:

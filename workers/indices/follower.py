@@ -18,9 +18,9 @@ from oarlock.common.plan import PlannedKind
 from oarlock.common.queue.keys import FORMAT
 from oarlock.common.queue.store import BATCH
 from oarlock.common.resources import Json
-from oarlock.workers.index import Table
-from oarlock.workers.indexer import Indexer
-from oarlock.workers.kinds import Kind
+from oarlock.workers.indices.indexer import Indexer
+from oarlock.workers.program.kinds import Kind
+from oarlock.workers.program.tables import Table
 
 if TYPE_CHECKING:
     from oarlock.workers.runtime import Runtime

@@ -9,8 +9,8 @@ from oarlock._events import set_poster
 from oarlock.common.kube.api import Api
 from oarlock.common.logs import objects_logger
 from oarlock.common.resources import Json
-from oarlock.workers.events import Events
-from oarlock.workers.secrecy import scrub
+from oarlock.workers.helpers.events import Events
+from oarlock.workers.helpers.secrecy import scrub
 
 _MOST_READERS = 256
 

@@ -9,12 +9,13 @@ import redis
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.queue.bodies import slim
 from oarlock.common.queue.claims import Release
-from oarlock.workers import gate, recording, sightings, slipped
+from oarlock.workers.passes import gate, recording, slipped
+from oarlock.workers.passes import on_event as sightings
+from oarlock.workers.passes.writer import RESTORE_MEMORY, next_restore, save
 from oarlock.workers.progress.agenda import Agenda, Wait
 from oarlock.workers.progress.outcome import backoff, describe, shorten
 from oarlock.workers.progress.record import State
 from oarlock.workers.subject import ObjectGone, Subject
-from oarlock.workers.writer import RESTORE_MEMORY, next_restore, save
 
 _LONGEST_RETRY = 10.0  # so that work resumes soon after an outage
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 import redis
 
 from oarlock.common.kube.errors import ApiError
-from oarlock.workers import gate
-from oarlock.workers.attempt import Attempt
+from oarlock.workers.passes import gate
+from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.subject import Subject
 
 _WINDOW = 60.0  # the longest that a DELETE can be under way; after that, someone has removed the finalizer on purpose

@@ -9,10 +9,10 @@ from oarlock.common.queue.claims import Claim, Release
 from oarlock.common.queue.keys import plan_lane
 from oarlock.common.queue.roster import Roster
 from oarlock.common.queue.store import LeaseLost
-from oarlock.workers.passes import Overran, Pass
+from oarlock.workers.passes.flow import Overran, Pass
+from oarlock.workers.passes.watchdog import Watchdog
 from oarlock.workers.runtime import Runtime
 from oarlock.workers.subject import Subject
-from oarlock.workers.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 

@@ -17,11 +17,11 @@ from oarlock._patch import Patch
 from oarlock._stopping import DaemonStoppingReason as Why
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.resources import Json
-from oarlock.workers.arguments import copied, try_arguments
+from oarlock.workers.program.calls import copied, try_arguments
+from oarlock.workers.program.results import log_failure, store_result
+from oarlock.workers.program.stopped import AsyncStopped, Signal, SyncStopped, is_async
 from oarlock.workers.progress.outcome import Outcome, after_failure, is_ignored
 from oarlock.workers.progress.record import BLANK, Cause
-from oarlock.workers.results import log_failure, store_result
-from oarlock.workers.stopped import AsyncStopped, Signal, SyncStopped, is_async
 
 if TYPE_CHECKING:
     from oarlock.workers.subject import Subject

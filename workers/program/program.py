@@ -20,15 +20,15 @@ from oarlock.common.kube.login import Login
 from oarlock.common.kube.pacing import pace_clients
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
-from oarlock.workers.arguments import try_arguments
-from oarlock.workers.dialect import Dialect
-from oarlock.workers.indices import Indices
-from oarlock.workers.login import log_in
-from oarlock.workers.loop import Loop
-from oarlock.workers.memos import Memos
+from oarlock.workers.helpers.services import Services
+from oarlock.workers.indices.follower import Indices
+from oarlock.workers.program.calls import try_arguments
+from oarlock.workers.program.dialect import Dialect
+from oarlock.workers.program.login import log_in
+from oarlock.workers.program.loop import Loop
+from oarlock.workers.program.memos import Memos
 from oarlock.workers.progress.outcome import after_failure, describe, is_ignored
 from oarlock.workers.progress.record import BLANK
-from oarlock.workers.services import Services
 
 logger = logging.getLogger("oarlock.activities")
 

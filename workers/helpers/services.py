@@ -12,11 +12,11 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.resources import Json, Resource
-from oarlock.workers.applying import Applier
-from oarlock.workers.links import link_handlers
-from oarlock.workers.reporting import EventFeed
-from oarlock.workers.results import safe_message
-from oarlock.workers.watched import Reader, place
+from oarlock.workers.helpers.applying import Applier
+from oarlock.workers.helpers.reading import Reader, place
+from oarlock.workers.helpers.reporting import EventFeed
+from oarlock.workers.program.links import link_handlers
+from oarlock.workers.program.results import safe_message
 
 if TYPE_CHECKING:
     from oarlock.workers.runtime import Runtime

@@ -8,8 +8,8 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube.errors import Forbidden
 from oarlock.common.queue.keys import lock_topic, object_name, object_topic
 from oarlock.common.resources import Json, Resource
-from oarlock.workers.arguments import object_arguments
-from oarlock.workers.kinds import Kind
+from oarlock.workers.program.calls import object_arguments
+from oarlock.workers.program.kinds import Kind
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Situation, Task, Wait
 from oarlock.workers.progress.due import assess

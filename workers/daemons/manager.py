@@ -18,7 +18,7 @@ from oarlock._stopping import DaemonStoppingReason as Why
 from oarlock.common.plan import ANY_LANE
 from oarlock.common.queue.bodies import slim
 from oarlock.common.resources import Json, Resource
-from oarlock.workers.daemon import LEAVING, Daemon
+from oarlock.workers.daemons.daemon import LEAVING, Daemon
 from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.outcome import Outcome
 

@@ -11,8 +11,8 @@ from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.helpers.secrecy import scrub
 from oarlock.workers.progress.outcome import describe
-from oarlock.workers.secrecy import scrub
 
 _NO_TRACE = (TemporaryError, PermanentError, NotJson, UsageError)  # their message says it all
 

@@ -15,7 +15,7 @@ from oarlock.common.options import Options
 from oarlock.common.plan import Affinity, Plan, PlannedKind
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import Selector
-from oarlock.workers.links import Link
+from oarlock.workers.program.links import Link
 from oarlock.workers.progress.baselines import FOLLOWERS
 from oarlock.workers.progress.due import CAUSES
 

@@ -21,8 +21,8 @@ from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.errors import Conflict, NotFound
 from oarlock.common.kube.namespaces import matches
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.helpers.reading import Reader, place, receipt_key
 from oarlock.workers.progress.inputs import Inputs
-from oarlock.workers.watched import Reader, place, receipt_key
 
 _MOST_RECEIPTS = 4096
 _PRUNED_FOR = 600.0  # far longer than a watch that counts as alive can lag

@@ -13,14 +13,17 @@ from oarlock._handlers import Handler
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.queue.claims import Release
 from oarlock.common.queue.store import LeaseLost
-from oarlock.workers import brakes, endings, gate, poking, sightings
-from oarlock.workers.attempt import Attempt
+from oarlock.workers.passes import brakes, gate
+from oarlock.workers.passes import dependents as poking
+from oarlock.workers.passes import on_event as sightings
+from oarlock.workers.passes import release as endings
+from oarlock.workers.passes.attempt import Attempt
+from oarlock.workers.passes.recording import record, record_pending
+from oarlock.workers.passes.writer import save
 from oarlock.workers.progress.agenda import Agenda, Task
 from oarlock.workers.progress.outcome import Outcome, describe
 from oarlock.workers.progress.record import Cause
-from oarlock.workers.recording import record, record_pending
 from oarlock.workers.subject import ObjectGone, Subject
-from oarlock.workers.writer import save
 
 _WORTH_A_CALL = 0.1  # seconds in a handler, from which an extra call to Redis to start the next one pays
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from oarlock._context import Call
 from oarlock._handlers import Handler
 from oarlock.common.jsonable import jsonable
-from oarlock.workers.arguments import copied, try_arguments
-from oarlock.workers.attempt import count, invoke, report
+from oarlock.workers.passes.attempt import count, invoke, report
+from oarlock.workers.program.calls import copied, try_arguments
+from oarlock.workers.program.results import store_result
 from oarlock.workers.progress.matching import matches_state
 from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.progress.record import BLANK
-from oarlock.workers.results import store_result
 from oarlock.workers.subject import Subject
 
 _DELETED = ["", "DELETED"]  # in place of a generation and a version

@@ -12,13 +12,13 @@ from oarlock._handlers import ErrorsMode, Handler, Trigger
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.bodies import is_newer
 from oarlock.common.resources import Json
-from oarlock.workers.arguments import object_arguments, try_arguments
-from oarlock.workers.index import Table
-from oarlock.workers.kinds import Kind
+from oarlock.workers.program.calls import object_arguments, try_arguments
+from oarlock.workers.program.kinds import Kind
+from oarlock.workers.program.results import log_failure
+from oarlock.workers.program.tables import Table
 from oarlock.workers.progress.matching import matches_state
 from oarlock.workers.progress.outcome import after_failure, is_ignored
 from oarlock.workers.progress.record import BLANK, Entry
-from oarlock.workers.results import log_failure
 
 if TYPE_CHECKING:
     from oarlock.workers.runtime import Runtime

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from oarlock.common.kube.errors import ApiError
-from oarlock.workers.attempt import Attempt
+from oarlock.workers.passes.attempt import Attempt
+from oarlock.workers.passes.writer import PatchRejected, save
 from oarlock.workers.progress.agenda import Agenda
 from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import Subject
-from oarlock.workers.writer import PatchRejected, save
 
 
 def record(subject: Subject, outcome: Outcome, attempt: Attempt | None = None) -> Agenda | None:

@@ -11,7 +11,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import jsonable
 from oarlock.common.resources import Json
 from oarlock.common.spool import Reporter
-from oarlock.workers.program import Program, Stopped
+from oarlock.workers.program.program import Program, Stopped
 
 logger = logging.getLogger(__name__)
 

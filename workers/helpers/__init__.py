@@ -1,0 +1,1 @@
+"""What stands behind `oarlock.apply`, `get`, `list` and Events."""

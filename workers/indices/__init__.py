@@ -1,0 +1,1 @@
+"""Fills a process's indices from Redis, and keeps them current."""

@@ -1,1 +1,0 @@
-"""The RQ side of `queue=`: workers that take tickets, and the forked process that redeems each."""

@@ -1,0 +1,1 @@
+"""One visit to one object. Read router, flow, gate, attempt, writer and release, in that order."""

@@ -1,0 +1,1 @@
+"""The operator's code in one process. Nothing here needs a lease."""
