@@ -5,21 +5,21 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.login import Login
 from oarlock.common.plan import Affinity
 from oarlock.common.resources import Json, Resource
-from oarlock.kopf import _posting
 from oarlock.kopf._importer import imported
-from oarlock.kopf._login import best_login
-from oarlock.kopf._notices import no_effect
-from oarlock.kopf._peering import wait_for_kopf
 from oarlock.kopf._selectors import Selection
-from oarlock.kopf._settings import FINALIZER, OperatorSettings, translate
-from oarlock.kopf._takeover import Takeover
+from oarlock.kopf._surface import posting as _posting
+from oarlock.kopf._surface.login import best_login
+from oarlock.kopf._surface.notices import no_effect
+from oarlock.kopf._surface.settings import FINALIZER, OperatorSettings, translate
+from oarlock.kopf._switching.peering import wait_for_kopf
+from oarlock.kopf._switching.takeover import Takeover
 from oarlock.kopf.flags import Flags
 from oarlock.workers.program.dialect import Dialect
 from oarlock.workers.program.kinds import Kind

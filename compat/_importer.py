@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from oarlock.common.errors import UsageError
-from oarlock.kopf._logging import follow_kopf_loggers
+from oarlock.kopf._surface.logging import follow_kopf_loggers
 
 VERSION = "1.45.2"
 """The release of kopf whose interface this is."""
@@ -34,15 +34,15 @@ _PRIVATE = {
 # Each of kopf's modules, and ours that has its names. None is a package with no names of its own.
 _SOURCES: dict[str, str | None] = {
     "kopf": _INTERFACE,
-    "kopf.cli": "oarlock.kopf._cli",
-    "kopf.on": "oarlock.kopf._on",
-    "kopf.testing": "oarlock.kopf._testing",
+    "kopf.cli": "oarlock.kopf._running.cli",
+    "kopf.on": "oarlock.kopf._surface.on",
+    "kopf.testing": "oarlock.kopf._running.testing",
     "kopf._cogs": None,
     "kopf._core": None,
     **{f"kopf.{package}": None for package in _PRIVATE},
     **{f"kopf.{package}.{name}": _INTERFACE for package, names in _PRIVATE.items() for name in names.split()},
-    "kopf._core.actions.lifecycles": "oarlock.kopf._lifecycles",
-    "kopf._kits.runner": "oarlock.kopf._testing",
+    "kopf._core.actions.lifecycles": "oarlock.kopf._surface.lifecycles",
+    "kopf._kits.runner": "oarlock.kopf._running.testing",
 }
 
 

@@ -45,12 +45,12 @@ from oarlock import (
     set_default_registry,
     subhandler,
 )
-from oarlock._stopping import DaemonStoppingReason
-from oarlock.kopf import _lifecycles as lifecycles
-from oarlock.kopf import _on as on
-from oarlock.kopf._lifecycles import get_default_lifecycle, set_default_lifecycle
-from oarlock.kopf._logging import LocalObjectLogger, LogFormat, ObjectLogger, configure
-from oarlock.kopf._login import (
+from oarlock._arguments.stopping import DaemonStoppingReason
+from oarlock.kopf._running.embedding import operator, run, run_tasks, spawn_tasks
+from oarlock.kopf._surface import lifecycles, on
+from oarlock.kopf._surface.lifecycles import get_default_lifecycle, set_default_lifecycle
+from oarlock.kopf._surface.logging import LocalObjectLogger, LogFormat, ObjectLogger, configure
+from oarlock.kopf._surface.login import (
     AiohttpSession,
     ConnectionInfo,
     login_via_async_client,
@@ -59,11 +59,10 @@ from oarlock.kopf._login import (
     login_with_kubeconfig,
     login_with_service_account,
 )
-from oarlock.kopf._on import daemon, index, timer
-from oarlock.kopf._posting import event, exception, info, warn
-from oarlock.kopf._running import operator, run, run_tasks, spawn_tasks
-from oarlock.kopf._settings import OperatorSettings
-from oarlock.kopf._storages import (
+from oarlock.kopf._surface.on import daemon, index, timer
+from oarlock.kopf._surface.posting import event, exception, info, warn
+from oarlock.kopf._surface.settings import OperatorSettings
+from oarlock.kopf._surface.storages import (
     AnnotationsDiffBaseStorage,
     AnnotationsProgressStorage,
     DiffBaseStorage,
@@ -74,7 +73,7 @@ from oarlock.kopf._storages import (
     StatusDiffBaseStorage,
     StatusProgressStorage,
 )
-from oarlock.kopf._types import (
+from oarlock.kopf._surface.types import (
     Annotations,
     BodyEssence,
     FieldPath,
@@ -97,7 +96,7 @@ from oarlock.kopf._types import (
     WebhookFn,
     WebhookServerProtocol,
 )
-from oarlock.kopf._webhooks import (
+from oarlock.kopf._surface.webhooks import (
     WebhookAutoServer,
     WebhookAutoTunnel,
     WebhookDockerDesktopServer,

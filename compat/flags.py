@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from oarlock.common.errors import UsageError
-from oarlock.kopf._logging import restyle
-from oarlock.kopf._notices import no_effect
-from oarlock.kopf._settings import INSTEAD_OF_PEERING
+from oarlock.kopf._surface.logging import restyle
+from oarlock.kopf._surface.notices import no_effect
+from oarlock.kopf._surface.settings import INSTEAD_OF_PEERING
 
 _STATES = ("adopt", "trust", "ignore")
 

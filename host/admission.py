@@ -10,7 +10,7 @@ from typing import Any
 import click
 import redis
 
-from oarlock._registry import Registry
+from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.plan import Affinity
 from oarlock.host import flags

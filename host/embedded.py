@@ -14,9 +14,9 @@ from typing import Any
 
 import redis
 
-from oarlock._handlers import Trigger
-from oarlock._registry import Registry
-from oarlock._views import Memo
+from oarlock._arguments.views import Memo
+from oarlock._declaring.handlers import Trigger
+from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.metrics import Metrics

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 
 import click
 
-from oarlock._registry import Registry, get_default_registry
+from oarlock._declaring.registry import Registry, get_default_registry
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.options import Options

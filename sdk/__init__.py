@@ -3,7 +3,23 @@
 from typing import TYPE_CHECKING
 
 from oarlock import on
-from oarlock._children import (
+from oarlock._arguments.diff import Diff, DiffItem, DiffOperation
+from oarlock._arguments.patch import Patch
+from oarlock._arguments.stopping import DaemonStoppingReason
+from oarlock._arguments.types import DaemonStopped, Index, Logger, Store
+from oarlock._arguments.views import Body, Memo, Meta, Spec, Status
+from oarlock._declaring.filters import ABSENT, PRESENT, all_, any_, none_, not_
+from oarlock._declaring.handlers import ErrorsMode, Reason, Ref, Requeue
+from oarlock._declaring.registry import Registry, get_default_registry, set_default_registry
+from oarlock._errors import (
+    AdmissionError,
+    HandlerRetriesError,
+    HandlerTimeoutError,
+    LoginError,
+    PermanentError,
+    TemporaryError,
+)
+from oarlock._helpers.children import (
     adjust_namespace,
     adopt,
     append_owner_reference,
@@ -13,27 +29,11 @@ from oarlock._children import (
     label,
     remove_owner_reference,
 )
-from oarlock._cluster import apply, get, set_condition
-from oarlock._cluster import list as list
-from oarlock._diff import Diff, DiffItem, DiffOperation
-from oarlock._errors import (
-    AdmissionError,
-    HandlerRetriesError,
-    HandlerTimeoutError,
-    LoginError,
-    PermanentError,
-    TemporaryError,
-)
-from oarlock._events import event, exception, info, warn
-from oarlock._filters import ABSENT, PRESENT, all_, any_, none_, not_
-from oarlock._handlers import ErrorsMode, Reason, Ref, Requeue
-from oarlock._patch import Patch
-from oarlock._registry import Registry, get_default_registry, set_default_registry
+from oarlock._helpers.cluster import apply, get, set_condition
+from oarlock._helpers.cluster import list as list
+from oarlock._helpers.events import event, exception, info, warn
+from oarlock._helpers.subhandlers import execute, register, subhandler
 from oarlock._settings import Settings
-from oarlock._stopping import DaemonStoppingReason
-from oarlock._subhandlers import execute, register, subhandler
-from oarlock._types import DaemonStopped, Index, Logger, Store
-from oarlock._views import Body, Memo, Meta, Spec, Status
 from oarlock.common.errors import OarlockError
 from oarlock.common.kube.login import Login
 from oarlock.common.resources import Resource

@@ -2,9 +2,9 @@
 
 from typing import Never, Unpack
 
-from oarlock._declare import Decorator, declare
-from oarlock._handlers import Trigger
-from oarlock._options import (
+from oarlock._declaring.declare import Decorator, declare
+from oarlock._declaring.handlers import Trigger
+from oarlock._declaring.options import (
     AdmissionOptions,
     CreateOptions,
     DaemonOptions,
@@ -18,7 +18,7 @@ from oarlock._options import (
     TimerOptions,
     UpdateOptions,
 )
-from oarlock._subhandlers import register, subhandler
+from oarlock._helpers.subhandlers import register, subhandler
 
 __all__ = [
     "cleanup",

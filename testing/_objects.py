@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from oarlock._options import ResourceName
+from oarlock._declaring.options import ResourceName
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import jsonable
 from oarlock.common.kube.api import Api

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
-from oarlock._options import ResourceName
+from oarlock._declaring.options import ResourceName
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.errors import NotFound
 from oarlock.common.kube.namespaces import matches

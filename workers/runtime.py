@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.claims import Claims

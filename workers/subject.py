@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
 from oarlock.common.errors import OarlockError
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.claims import Claim

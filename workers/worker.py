@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 
 import redis
 
-from oarlock._stopping import DaemonStoppingReason
+from oarlock._arguments.stopping import DaemonStoppingReason
 from oarlock.common.plan import SINGLE_SHARD
 from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock.cli.checks import rights as _rights
 from oarlock.cli.checks.findings import Finding
 from oarlock.cli.checks.signs import may_return_result

@@ -6,7 +6,7 @@ from typing import Any
 import click
 import yaml
 
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock.cli._terminal import printable
 from oarlock.cli.checks import rights as _rights
 from oarlock.cli.checks import survey as _survey

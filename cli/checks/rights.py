@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock.cli.checks.signs import may_patch, may_return_result
 from oarlock.cli.checks.survey import Survey
 from oarlock.common.kube.namespaces import is_literal

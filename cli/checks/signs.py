@@ -5,7 +5,7 @@ import inspect
 import textwrap
 from collections.abc import Iterator
 
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
 
 
 def may_return_result(handler: Handler) -> bool:

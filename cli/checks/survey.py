@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import oarlock.kopf
-from oarlock._handlers import Handler, Trigger
-from oarlock._registry import Registry
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials

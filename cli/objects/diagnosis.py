@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, cast
 
 import orjson
 
-from oarlock._diff import diff
-from oarlock._handlers import Trigger
-from oarlock._registry import Registry
-from oarlock._views import Memo
+from oarlock._arguments.diff import diff
+from oarlock._arguments.views import Memo
+from oarlock._declaring.handlers import Trigger
+from oarlock._declaring.registry import Registry
 from oarlock.cli.objects.finding import Found, Queue
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.names import Names

@@ -4,7 +4,7 @@ import threading
 from contextlib import ExitStack
 from typing import Any
 
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
 from oarlock.cli.objects.finding import Cluster, Found, Queue
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
@@ -12,7 +12,7 @@ from oarlock.common.names import Names
 from oarlock.common.options import Options
 from oarlock.common.resources import Json, Resource
 from oarlock.host.roles.worker import Code
-from oarlock.kopf.handback import to_kopf
+from oarlock.kopf._switching.handback import to_kopf
 from oarlock.workers.program.program import Program
 from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.due import CAUSES

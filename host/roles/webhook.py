@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options

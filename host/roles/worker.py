@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any
 
 import oarlock.kopf
-from oarlock._handlers import Trigger
-from oarlock._registry import Registry
+from oarlock._declaring.handlers import Trigger
+from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials

@@ -5,8 +5,8 @@ import pytest
 
 from oarlock import OarlockError
 from oarlock.kopf import _interface as ours
-from oarlock.kopf._login import best_login
-from oarlock.kopf._notices import no_effect
+from oarlock.kopf._surface.login import best_login
+from oarlock.kopf._surface.notices import no_effect
 
 
 def plain(**_): ...

@@ -14,8 +14,8 @@ import oarlock.kopf
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import merge
 from oarlock.kopf import _interface as ours
-from oarlock.kopf._notices import no_effect
-from oarlock.kopf._settings import translate
+from oarlock.kopf._surface.notices import no_effect
+from oarlock.kopf._surface.settings import translate
 from support import eventually
 
 

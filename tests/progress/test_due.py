@@ -7,8 +7,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from oarlock._declaring.handlers import Handler, Trigger
 from oarlock._errors import PermanentError, TemporaryError
-from oarlock._handlers import Handler, Trigger
 from oarlock.common.jsonable import dig, merge
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Situation

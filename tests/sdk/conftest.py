@@ -3,8 +3,8 @@ import contextlib
 import pytest
 
 import oarlock
-from oarlock._context import CURRENT, Call
-from oarlock._handlers import Handler, Trigger
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._helpers.context import CURRENT, Call
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from kopf._cogs.structs.diffs import diff as kopf_diff
 
 from oarlock import Body, Memo, Patch
-from oarlock._diff import diff
+from oarlock._arguments.diff import diff
 from oarlock.common.jsonable import merge, merge_diff
 
 

@@ -7,8 +7,8 @@ import kopf
 import pytest
 
 from oarlock import Registry, on
-from oarlock._handlers import Trigger
-from oarlock._registry import check_ids
+from oarlock._declaring.handlers import Trigger
+from oarlock._declaring.registry import check_ids
 from oarlock.common.errors import UsageError
 from oarlock.common.selectors import Selector
 

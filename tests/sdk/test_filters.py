@@ -1,8 +1,8 @@
 import pytest
 
 from oarlock import ABSENT, PRESENT, all_, any_, none_, not_
-from oarlock._filters import MISSING, label_selector, matches_metadata, matches_value
-from oarlock._handlers import Handler, Trigger
+from oarlock._declaring.filters import MISSING, label_selector, matches_metadata, matches_value
+from oarlock._declaring.handlers import Handler, Trigger
 
 
 def handler(**filters):

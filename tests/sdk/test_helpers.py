@@ -9,9 +9,9 @@ import pytest
 from kubernetes import client
 
 import oarlock
-from oarlock import _events
-from oarlock._conditions import with_condition
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
+from oarlock._helpers import events as _events
+from oarlock._helpers.conditions import with_condition
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import jsonable
 

@@ -9,7 +9,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import orjson
 
-from oarlock._handlers import OPERATIONS, Handler
+from oarlock._declaring.handlers import OPERATIONS, Handler
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.resources import Json

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Iterable
 
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.discovery import Discovery

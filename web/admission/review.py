@@ -11,11 +11,11 @@ from typing import Any
 
 import orjson
 
-from oarlock._context import Call
-from oarlock._diff import diff
+from oarlock._arguments.diff import diff
+from oarlock._arguments.views import Body
+from oarlock._declaring.handlers import Handler, Trigger
 from oarlock._errors import AdmissionError, PermanentError, TemporaryError
-from oarlock._handlers import Handler, Trigger
-from oarlock._views import Body
+from oarlock._helpers.context import Call
 from oarlock.common.kube import namespaces
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.logs import ObjectLogger

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import redis
 
-from oarlock._handlers import Handler, Trigger
-from oarlock._registry import Registry
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.web.admission.app import App
 from oarlock.web.admission.peers import Peers

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from oarlock._filters import label_selector
-from oarlock._handlers import OPERATIONS, Handler, Trigger
+from oarlock._declaring.filters import label_selector
+from oarlock._declaring.handlers import OPERATIONS, Handler, Trigger
 from oarlock.common.kube.namespaces import is_literal
 from oarlock.common.names import DOMAIN
 from oarlock.common.resources import Json, Resource

@@ -11,10 +11,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from oarlock._context import CURRENT, Call
-from oarlock._handlers import Handler
-from oarlock._patch import Patch
-from oarlock._stopping import DaemonStoppingReason as Why
+from oarlock._arguments.patch import Patch
+from oarlock._arguments.stopping import DaemonStoppingReason as Why
+from oarlock._declaring.handlers import Handler
+from oarlock._helpers.context import CURRENT, Call
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.resources import Json
 from oarlock.workers.program.calls import copied, try_arguments

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import orjson
 import redis
 
-from oarlock._handlers import Handler
-from oarlock._stopping import DaemonStoppingReason as Why
+from oarlock._arguments.stopping import DaemonStoppingReason as Why
+from oarlock._declaring.handlers import Handler
 from oarlock.common.plan import ANY_LANE
 from oarlock.common.queue.bodies import slim
 from oarlock.common.resources import Json, Resource

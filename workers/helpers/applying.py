@@ -12,9 +12,9 @@ from contextlib import suppress
 
 import orjson
 
-from oarlock._children import append_owner_reference
-from oarlock._context import Call
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
+from oarlock._helpers.children import append_owner_reference
+from oarlock._helpers.context import Call
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.discovery import Discovery

@@ -10,9 +10,9 @@ from functools import lru_cache
 import orjson
 import redis
 
-from oarlock._context import Call
-from oarlock._filters import label_selector, matches_metadata
-from oarlock._handlers import Handler, Trigger
+from oarlock._declaring.filters import label_selector, matches_metadata
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._helpers.context import Call
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.namespaces import is_literal, matches

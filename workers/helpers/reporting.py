@@ -4,8 +4,8 @@ import logging
 import threading
 from contextlib import suppress
 
-from oarlock._context import CURRENT
-from oarlock._events import set_poster
+from oarlock._helpers.context import CURRENT
+from oarlock._helpers.events import set_poster
 from oarlock.common.kube.api import Api
 from oarlock.common.logs import objects_logger
 from oarlock.common.resources import Json

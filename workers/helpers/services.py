@@ -5,8 +5,8 @@ import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from oarlock._context import Call
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
+from oarlock._helpers.context import Call
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api

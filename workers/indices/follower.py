@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import orjson
 import redis
 
-from oarlock._handlers import Trigger
-from oarlock._registry import Registry
+from oarlock._declaring.handlers import Trigger
+from oarlock._declaring.registry import Registry
 from oarlock.common.errors import OarlockError
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.kube.namespaces import matches

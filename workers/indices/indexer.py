@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from oarlock._context import Call
-from oarlock._handlers import ErrorsMode, Handler, Trigger
+from oarlock._declaring.handlers import ErrorsMode, Handler, Trigger
+from oarlock._helpers.context import Call
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.queue.bodies import is_newer
 from oarlock.common.resources import Json

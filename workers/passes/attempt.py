@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from oarlock._context import Call
+from oarlock._arguments.patch import Patch
+from oarlock._declaring.handlers import Handler, Requeue, Trigger
 from oarlock._errors import PermanentError
-from oarlock._handlers import Handler, Requeue, Trigger
-from oarlock._patch import Patch
+from oarlock._helpers.context import Call
 from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import NotJson, dig, jsonable
 from oarlock.workers.program.calls import try_arguments

@@ -2,7 +2,7 @@
 
 import time
 
-from oarlock._diff import diff
+from oarlock._arguments.diff import diff
 from oarlock.common.resources import Json
 from oarlock.workers.progress.agenda import Wait
 from oarlock.workers.progress.notes import Hold

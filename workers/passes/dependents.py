@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import orjson
 import redis
 
-from oarlock._context import CURRENT, Call
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
+from oarlock._helpers.context import CURRENT, Call
 from oarlock.common.queue.claims import Release
 from oarlock.common.queue.keys import object_key
 from oarlock.common.queue.store import BATCH

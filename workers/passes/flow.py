@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import redis
 
+from oarlock._declaring.handlers import Handler
 from oarlock._errors import TemporaryError
-from oarlock._handlers import Handler
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.queue.claims import Release
 from oarlock.common.queue.store import LeaseLost

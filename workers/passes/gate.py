@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from oarlock._handlers import Handler, Ref
+from oarlock._declaring.handlers import Handler, Ref
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.errors import Forbidden
 from oarlock.common.queue.keys import lock_topic, object_name, object_topic

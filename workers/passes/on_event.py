@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterator
 
-from oarlock._context import Call
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
+from oarlock._helpers.context import Call
 from oarlock.common.jsonable import jsonable
 from oarlock.workers.passes.attempt import count, invoke, report
 from oarlock.workers.program.calls import copied, try_arguments

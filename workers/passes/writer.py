@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from oarlock._conditions import with_condition
+from oarlock._helpers.conditions import with_condition
 from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import dig, merge, merge_diff
 from oarlock.common.kube.errors import ApiError, Conflict, NotFound, Unreachable

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from oarlock._diff import diff
-from oarlock._handlers import Handler
-from oarlock._patch import Patch
-from oarlock._views import Body
+from oarlock._arguments.diff import diff
+from oarlock._arguments.patch import Patch
+from oarlock._arguments.views import Body
+from oarlock._declaring.handlers import Handler
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.resources import Json, Resource
 from oarlock.workers.progress.agenda import Change

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api

@@ -4,9 +4,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from oarlock._filters import label_selector
-from oarlock._handlers import Handler, Trigger
-from oarlock._registry import check_ids
+from oarlock._declaring.filters import label_selector
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._declaring.registry import check_ids
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.errors import ApiError

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from oarlock._handlers import Handler, Ref, Trigger
+from oarlock._declaring.handlers import Handler, Ref, Trigger
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.keys import object_key, object_name
 from oarlock.common.resources import Json, Resource

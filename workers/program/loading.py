@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from oarlock._registry import Registry, get_default_registry
+from oarlock._declaring.registry import Registry, get_default_registry
 from oarlock.common.errors import UsageError
 
 _exposed: set[str] = set()  # the directories that we have put before the installed packages

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 from typing import Any
 
-from oarlock._context import CURRENT, Call
+from oarlock._helpers.context import CURRENT, Call
 
 
 class Loop:

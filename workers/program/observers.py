@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
 from oarlock.common.resources import Resource
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from oarlock._handlers import Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import jsonable
 from oarlock.common.resources import Json

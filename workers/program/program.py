@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from oarlock._context import Call
+from oarlock._arguments.views import Memo
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._declaring.registry import Registry
 from oarlock._errors import PermanentError, TemporaryError
-from oarlock._handlers import Handler, Trigger
-from oarlock._registry import Registry
+from oarlock._helpers.context import Call
 from oarlock._settings import Settings
-from oarlock._views import Memo
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials

@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Mapping
 from typing import Any
 
+from oarlock._arguments.patch import Patch
+from oarlock._declaring.handlers import Handler
 from oarlock._errors import PermanentError, TemporaryError
-from oarlock._handlers import Handler
-from oarlock._patch import Patch
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.logs import ObjectLogger

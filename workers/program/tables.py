@@ -3,7 +3,7 @@
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any
 
-from oarlock._types import Index, Store
+from oarlock._arguments.types import Index, Store
 
 
 class Values(Store[Any]):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from oarlock._handlers import Handler, Reason
+from oarlock._declaring.handlers import Handler, Reason
 from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Entry, Record

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from oarlock._handlers import Handler, Trigger
+from oarlock._declaring.handlers import Handler, Trigger
 from oarlock.common.jsonable import dig
 from oarlock.workers.progress.inputs import NOTHING, UNKNOWN, Field, Inputs, Snapshot, snapshot, within_essence
 from oarlock.workers.progress.record import Record

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from oarlock._filters import Arguments, matches_metadata
-from oarlock._handlers import Handler, Reason, Trigger
+from oarlock._declaring.filters import Arguments, matches_metadata
+from oarlock._declaring.handlers import Handler, Reason, Trigger
 from oarlock.workers.progress import baselines
 from oarlock.workers.progress.agenda import Agenda, Change, Situation, Task
 from oarlock.workers.progress.baselines import FOLLOWERS

@@ -5,9 +5,9 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from oarlock._filters import MISSING, PRESENT, Arguments, matches_metadata, matches_value
-from oarlock._functions import innermost
-from oarlock._handlers import Handler
+from oarlock._declaring.filters import MISSING, PRESENT, Arguments, matches_metadata, matches_value
+from oarlock._declaring.functions import innermost
+from oarlock._declaring.handlers import Handler
 from oarlock.common.jsonable import dig
 from oarlock.common.resources import Json
 

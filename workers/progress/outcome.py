@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import orjson
 
+from oarlock._declaring.handlers import ErrorsMode, Handler
 from oarlock._errors import PermanentError, TemporaryError
-from oarlock._handlers import ErrorsMode, Handler
 from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import jsonable, merge, merge_diff
 from oarlock.common.resources import Json

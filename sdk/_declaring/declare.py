@@ -5,11 +5,11 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
-from oarlock._checks import check_handler, check_options
-from oarlock._functions import function_id, place
-from oarlock._handlers import Handler, Trigger
-from oarlock._options import Kinds
-from oarlock._registry import get_default_registry
+from oarlock._declaring.checks import check_handler, check_options
+from oarlock._declaring.functions import function_id, place
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._declaring.options import Kinds
+from oarlock._declaring.registry import get_default_registry
 from oarlock.common.errors import UsageError
 from oarlock.common.selectors import Selector
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import orjson
 
-from oarlock._handlers import Handler
-from oarlock._views import Body
+from oarlock._arguments.views import Body
+from oarlock._declaring.handlers import Handler
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import dig, merge, merge_diff
 from oarlock.common.names import Names
 from oarlock.common.resources import Json, Resource
-from oarlock.kopf._settings import OperatorSettings, PersistenceSettings
-from oarlock.kopf._storages import AnnotationsProgressStorage, StatusProgressStorage, parts
-from oarlock.kopf._takeover import essence_of
+from oarlock.kopf._surface.settings import OperatorSettings, PersistenceSettings
+from oarlock.kopf._surface.storages import AnnotationsProgressStorage, StatusProgressStorage, parts
+from oarlock.kopf._switching.takeover import essence_of
 from oarlock.workers.progress.baselines import old_value, settled
 from oarlock.workers.progress.inputs import Field, Inputs, within_essence
 from oarlock.workers.progress.record import Cause, Entry, Record

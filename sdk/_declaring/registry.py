@@ -3,8 +3,8 @@
 import inspect
 from collections.abc import Iterable
 
-from oarlock._functions import function_id, place
-from oarlock._handlers import Handler, Trigger
+from oarlock._declaring.functions import function_id, place
+from oarlock._declaring.handlers import Handler, Trigger
 from oarlock.common.errors import UsageError
 
 # Nothing is stored or looked up under their ids, so any number of them may be called `_`.

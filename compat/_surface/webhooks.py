@@ -9,8 +9,8 @@ from typing import Any, ClassVar, TypeAlias
 
 from oarlock._settings import AdmissionSettings
 from oarlock.common.errors import UsageError
-from oarlock.kopf._notices import no_effect
-from oarlock.kopf._types import WebhookClientConfig
+from oarlock.kopf._surface.notices import no_effect
+from oarlock.kopf._surface.types import WebhookClientConfig
 
 _Path: TypeAlias = str | os.PathLike[str] | None
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from click.testing import CliRunner, Result
 
-from oarlock._registry import Registry
-from oarlock.kopf._cli import CLIControls, main
-from oarlock.kopf._settings import OperatorSettings
+from oarlock._declaring.registry import Registry
+from oarlock.kopf._running.cli import CLIControls, main
+from oarlock.kopf._surface.settings import OperatorSettings
 
 __all__ = ["KopfRunner"]
 

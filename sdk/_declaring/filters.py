@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Final, TypeAlias
 
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
 from oarlock.common.jsonable import dig
 
 Predicate: TypeAlias = Callable[..., Any]

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from oarlock._conditions import status_text, with_condition
-from oarlock._context import current
-from oarlock._filters import Presence
-from oarlock._options import ResourceName
-from oarlock._patch import Patch
+from oarlock._arguments.patch import Patch
+from oarlock._declaring.filters import Presence
+from oarlock._declaring.options import ResourceName
+from oarlock._helpers.conditions import status_text, with_condition
+from oarlock._helpers.context import current
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import dig, jsonable
 from oarlock.common.resources import Json

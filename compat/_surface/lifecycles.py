@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from oarlock.kopf._notices import no_effect
+from oarlock.kopf._surface.notices import no_effect
 
 __all__ = [
     "all_at_once",

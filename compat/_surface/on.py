@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock import on
-from oarlock._declare import Decorator, Fn
-from oarlock._functions import place
-from oarlock._handlers import Handler
-from oarlock._registry import Registry, check_ids, get_default_registry
-from oarlock._subhandlers import register, subhandler
+from oarlock._declaring.declare import Decorator, Fn
+from oarlock._declaring.functions import place
+from oarlock._declaring.handlers import Handler
+from oarlock._declaring.registry import Registry, check_ids, get_default_registry
+from oarlock._helpers.subhandlers import register, subhandler
 from oarlock.common.errors import UsageError
 
 logger = logging.getLogger(__name__)

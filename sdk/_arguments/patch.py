@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, TypeAlias
 
-from oarlock._views import View
+from oarlock._arguments.views import View
 from oarlock.common.jsonable import jsonable, merge, same
 from oarlock.common.resources import Json
 

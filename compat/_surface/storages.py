@@ -11,7 +11,7 @@ import orjson
 
 from oarlock.common.jsonable import dig, jsonable
 from oarlock.common.resources import Json
-from oarlock.kopf._types import FieldPath, FieldSpec
+from oarlock.kopf._surface.types import FieldPath, FieldSpec
 from oarlock.workers.progress.inputs import Inputs
 
 PREFIX = "kopf.zalando.org"

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from oarlock._handlers import Handler
+from oarlock._declaring.handlers import Handler
 from oarlock.common.errors import UsageError
 from oarlock.common.resources import Json, Resource
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from oarlock._context import current
-from oarlock._filters import MISSING, Missing
-from oarlock._manifests import as_mapping, each, owner_reference_for, read, remove_metadata, write_metadata
-from oarlock._options import FieldPath
+from oarlock._declaring.filters import MISSING, Missing
+from oarlock._declaring.options import FieldPath
+from oarlock._helpers.context import current
+from oarlock._helpers.manifests import as_mapping, each, owner_reference_for, read, remove_metadata, write_metadata
 from oarlock.common.errors import UsageError
 from oarlock.common.resources import Json
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.common import logs
 from oarlock.common.resources import Resource
-from oarlock.kopf._notices import no_effect
+from oarlock.kopf._surface.notices import no_effect
 
 _OBJECTS = logging.getLogger("kopf.objects")
 

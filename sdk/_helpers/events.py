@@ -5,9 +5,9 @@ import sys
 from functools import cache
 from typing import Any, Protocol
 
-from oarlock._children import build_object_reference
-from oarlock._context import CURRENT
-from oarlock._manifests import each
+from oarlock._helpers.children import build_object_reference
+from oarlock._helpers.context import CURRENT
+from oarlock._helpers.manifests import each
 from oarlock.common.errors import UsageError
 from oarlock.common.resources import Json
 

@@ -6,18 +6,18 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
-from oarlock._filters import MISSING
+from oarlock._declaring.filters import MISSING
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
-from oarlock.kopf._notices import no_effect
-from oarlock.kopf._storages import (
+from oarlock.kopf._surface.notices import no_effect
+from oarlock.kopf._surface.storages import (
     AnnotationsDiffBaseStorage,
     DiffBaseStorage,
     ProgressStorage,
     SmartProgressStorage,
     parts,
 )
-from oarlock.kopf._webhooks import admission_settings
+from oarlock.kopf._surface.webhooks import admission_settings
 
 FINALIZER = "kopf.zalando.org/KopfFinalizerMarker"
 

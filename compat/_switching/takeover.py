@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from oarlock._handlers import Handler, Trigger
-from oarlock._views import Body
+from oarlock._arguments.views import Body
+from oarlock._declaring.handlers import Handler, Trigger
 from oarlock.common.jsonable import dig, jsonable, merge, merge_diff
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.resources import Json
-from oarlock.kopf._peering import timestamp
-from oarlock.kopf._settings import PersistenceSettings
+from oarlock.kopf._surface.settings import PersistenceSettings
+from oarlock.kopf._switching.peering import timestamp
 from oarlock.workers.program.kinds import Kind
 from oarlock.workers.progress.baselines import FOLLOWERS, settled_now
 from oarlock.workers.progress.inputs import UNKNOWN, Inputs

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import ParamSpec
 
-from oarlock import _events
-from oarlock.kopf._settings import PostingSettings
+from oarlock._helpers import events as _events
+from oarlock.kopf._surface.settings import PostingSettings
 
 _P = ParamSpec("_P")
 

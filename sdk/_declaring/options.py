@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
-from oarlock._filters import Predicate, Presence
-from oarlock._handlers import ErrorsMode, Ref
-from oarlock._registry import Registry
+from oarlock._declaring.filters import Predicate, Presence
+from oarlock._declaring.handlers import ErrorsMode, Ref
+from oarlock._declaring.registry import Registry
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import Everything
 

@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from oarlock._filters import Presence
-from oarlock._functions import check_signature, place
-from oarlock._handlers import OPERATIONS, ErrorsMode
-from oarlock._registry import Registry
+from oarlock._declaring.filters import Presence
+from oarlock._declaring.functions import check_signature, place
+from oarlock._declaring.handlers import OPERATIONS, ErrorsMode
+from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.selectors import Selector
 

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Collection
 from typing import Any
 
-from oarlock._registry import Registry, get_default_registry
+from oarlock._declaring.registry import Registry, get_default_registry
 from oarlock.common.errors import UsageError
 from oarlock.host.embedded import Embedded
 from oarlock.host.embedding import Flag, options_from, serve
-from oarlock.kopf import _lifecycles
 from oarlock.kopf._dialect import KopfDialect
-from oarlock.kopf._notices import no_effect
-from oarlock.kopf._settings import INSTEAD_OF_PEERING, OperatorSettings
+from oarlock.kopf._surface import lifecycles as _lifecycles
+from oarlock.kopf._surface.notices import no_effect
+from oarlock.kopf._surface.settings import INSTEAD_OF_PEERING, OperatorSettings
 from oarlock.kopf.flags import Flags, state_from_environment
 
 

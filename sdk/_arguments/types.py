@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from oarlock._stopping import DaemonStoppingReason
+from oarlock._arguments.stopping import DaemonStoppingReason
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

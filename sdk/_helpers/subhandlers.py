@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Never, Unpack
 
-from oarlock._checks import check_handler, check_options
-from oarlock._context import Call, current
-from oarlock._declare import Decorator, Fn, refuse_positionals
-from oarlock._functions import function_id
-from oarlock._handlers import Handler, Trigger
-from oarlock._options import SubhandlerOptions
-from oarlock._registry import Registry, check_ids
+from oarlock._declaring.checks import check_handler, check_options
+from oarlock._declaring.declare import Decorator, Fn, refuse_positionals
+from oarlock._declaring.functions import function_id
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._declaring.options import SubhandlerOptions
+from oarlock._declaring.registry import Registry, check_ids
+from oarlock._helpers.context import Call, current
 from oarlock.common.errors import UsageError
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""kopf's own decorators, settings, types and helpers."""

@@ -1,0 +1,1 @@
+"""Taking live objects over from kopf, and handing them back."""

@@ -1,0 +1,1 @@
+"""From a decorator and its options to a `Handler` in a registry."""
