@@ -18,7 +18,7 @@ from oarlock.testing import plugin
 
 ROOT = Path(__file__).parents[1]
 NOT_IN_ALL = ("list", "operator", "run")
-# tests/observe holds this table to what a running operator serves.
+# tests/web holds this table to what a running operator serves.
 METRIC_ROWS = re.findall(r"^\| `(oarlock_\w+)` \| (\w+) \|([^|]*)\|", (ROOT / "docs/metrics.md").read_text(), re.M)
 
 

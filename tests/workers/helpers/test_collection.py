@@ -7,7 +7,7 @@ import yaml
 from oarlock.sandbox.cluster import Cluster
 from support import Fleet, Kube, eventually
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "reconciler"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "reconciler"
 
 
 def test_children_follow_a_secret_and_go_with_their_owner(tmp_path, name, redis_url):

@@ -2,8 +2,8 @@ import os
 
 import pytest
 import yaml
-
 from deploy.tools import token_of
+
 from support import eventually
 
 READ = ["get", "list", "watch"]

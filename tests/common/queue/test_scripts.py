@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 import redis
 
-from keyed_queue.bench import LEASE, MEMBER, SCOPE, Bench, body_at, give, take
 from oarlock.common.queue.claims import Release
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.intake import Intake
 from oarlock.common.queue.keys import lock_topic, object_topic
 from oarlock.common.queue.store import Deposed, EpochChanged, LeaseLost, Store
+from support.queue import LEASE, MEMBER, SCOPE, Bench, body_at, give, take
 
 
 def names(claims):

@@ -1,7 +1,7 @@
 import pytest
 
-from keyed_queue.bench import Bench, take
 from oarlock.common.queue.connection import connect
+from support.queue import Bench, take
 
 
 @pytest.fixture

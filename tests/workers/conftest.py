@@ -1,14 +1,14 @@
-"""One running operator for each module, made from the module's SOURCE, that talks through an `HttpRelay`."""
-
 import types
 
 import pytest
 
+from oarlock.common.plan import SHARDS
 from support import Fleet, HttpRelay, eventually, unique
 
 
 @pytest.fixture(scope="module")
 def world(request, tmp_path_factory, cluster, kube, redis_url):
+    """One running operator for each module, made from the module's SOURCE, that talks through an `HttpRelay`."""
     namespace = kube.namespace()
     group = f"{unique('g')}.example.dev"
     kinds = {
@@ -55,3 +55,21 @@ def world(request, tmp_path_factory, cluster, kube, redis_url):
         maps, secrets = kube.kind("v1", "ConfigMap", namespace), kube.kind("v1", "Secret", namespace)
         eventually(watching)
         yield types.SimpleNamespace(fleet=fleet, relay=relay, maps=maps, secrets=secrets, settle=settle, **kinds)
+
+
+@pytest.fixture
+def spread():
+    """Wait until the shards have settled on so many worker processes."""
+
+    def wait(fleet, workers):
+        store = fleet.store
+
+        def settled():
+            roster = store.roster()
+            owners = set(roster.shards.values())
+            in_place = all(roster.shards.get(shard) == id for id in owners for shard in roster.share(id))
+            return len(roster.shards) == SHARDS and len(owners) == len(roster.members) == workers and in_place
+
+        eventually(settled)
+
+    return wait

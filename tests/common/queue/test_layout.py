@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keyed_queue.bench import LEASE, MEMBER, body_at, give, take
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.bodies import pack, unpack
 from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.keys import FORMAT
 from oarlock.common.queue.store import EpochChanged
+from support.queue import LEASE, MEMBER, body_at, give, take
 
 KEY = "widgets/uid-a"
 

@@ -3,10 +3,10 @@
 import itertools
 
 import psutil
-from keyed_queue.bench import Bench, take
 
 from oarlock.common.queue.claims import Release
 from support import consistently, eventually
+from support.queue import Bench, take
 
 # The limit passes just before the pass would show as Processing, which must not erase the failure.
 HANGS = """

@@ -10,11 +10,11 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
-from keyed_queue.bench import LEASE, MEMBER, SCOPE, Bench, body_at
 from oarlock.common.queue.claims import Claims, Release
 from oarlock.common.queue.keys import lock_topic
 from oarlock.common.queue.store import Deposed, EpochChanged, Store
 from support import unique
+from support.queue import LEASE, MEMBER, SCOPE, Bench, body_at
 
 LANES = ("any", "7")
 PICK = st.integers(0, 5)

@@ -1,1 +1,0 @@
-"""The scripts of the queue, on a real Redis."""
