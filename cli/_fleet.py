@@ -6,12 +6,12 @@ from typing import Any
 
 import redis
 
-from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.connection import connect, describe
 from oarlock.common.queue.fleet import operators
 from oarlock.common.queue.store import Store
 from oarlock.host import flags
+from oarlock.host.flags import version_option
 
 options = flags.together(flags.name, flags.redis, version_option)
 

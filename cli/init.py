@@ -10,8 +10,8 @@ from string import Template
 
 import click
 
-from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
+from oarlock.host.flags import version_option
 
 _FILES = ("handlers.py", "crd.yaml", "sample.yaml", "test_handlers.py", "README.md")
 _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")

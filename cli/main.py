@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from oarlock.common.errors import UsageError
+from oarlock.host.flags import JSON_LOGS, version_option
 
 logger = logging.getLogger(__name__)
 
@@ -30,10 +31,6 @@ COMMANDS = {
     "release": "Take the operator's finalizer and annotations off objects.",
 }
 _FOLDERS = dict.fromkeys(("explain", "retry", "release"), "objects.") | dict.fromkeys(("rbac", "doctor"), "checks.")
-
-JSON_LOGS = "oarlock.json_logs"  # a key of click's `Context.meta`
-
-version_option = click.version_option(package_name="oarlock", message="oarlock %(version)s")
 
 
 class _Commands(click.Group):

@@ -12,13 +12,16 @@ from typing import Any, TypeAlias
 
 import click
 
-from oarlock.cli.main import JSON_LOGS, version_option
 from oarlock.common import logs
 from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
 from oarlock.common.plan import Affinity
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+JSON_LOGS = "oarlock.json_logs"  # a key of click's `Context.meta`
+
+version_option = click.version_option(package_name="oarlock", message="oarlock %(version)s")
 
 _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _NAMESPACE_GLOB = re.compile(r"[-a-z0-9*?\[\]!]+")

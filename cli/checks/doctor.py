@@ -13,10 +13,10 @@ from oarlock.cli.checks import redis as _redis_checks
 from oarlock.cli.checks import survey as _survey
 from oarlock.cli.checks.findings import Finding
 from oarlock.cli.checks.survey import Survey
-from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.errors import ApiError
 from oarlock.host import flags
+from oarlock.host.flags import version_option
 
 _COLOURS = {"ok": "green", "skipped": "blue", "warning": "yellow", "error": "red"}
 

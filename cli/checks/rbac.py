@@ -11,10 +11,10 @@ from oarlock.cli._terminal import printable
 from oarlock.cli.checks import rights as _rights
 from oarlock.cli.checks import survey as _survey
 from oarlock.cli.checks.survey import Survey
-from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.namespaces import is_literal
 from oarlock.common.resources import Json
+from oarlock.host.flags import version_option
 
 _RBAC = "rbac.authorization.k8s.io"
 

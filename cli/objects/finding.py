@@ -11,7 +11,6 @@ import click
 import redis
 
 from oarlock.cli._terminal import printable, warn
-from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
@@ -24,6 +23,7 @@ from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json, Resource
 from oarlock.common.selectors import EVERYTHING, Selector
 from oarlock.host import flags
+from oarlock.host.flags import version_option
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Record

@@ -10,12 +10,12 @@ import click
 
 from oarlock._declaring.handlers import Handler
 from oarlock._declaring.registry import Registry, get_default_registry, set_default_registry
-from oarlock.cli.main import version_option
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.credentials import Credentials
 from oarlock.host import flags
 from oarlock.host.embedded import Embedded
 from oarlock.host.embedding import Flag, embedded_options, serve
+from oarlock.host.flags import version_option
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._surface.settings import OperatorSettings
 from oarlock.kopf.flags import options as kopf_options
