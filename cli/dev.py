@@ -14,9 +14,9 @@ import kubernetes.config
 from oarlock.common.manifests import read_manifests
 from oarlock.host import admission as _admission
 from oarlock.host import flags
+from oarlock.host.code import Code
 from oarlock.host.host import Host
 from oarlock.host.roles.reload import PatientWorker, Reloader
-from oarlock.host.roles.worker import Code
 from oarlock.host.supervision.supervisor import exit_on_signals
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.sandbox.cluster import Cluster

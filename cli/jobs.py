@@ -7,9 +7,9 @@ import click
 
 from oarlock.common.queue.connection import connect
 from oarlock.host import flags
+from oarlock.host.code import Code
 from oarlock.host.roles.endpoint import observed
 from oarlock.host.roles.jobs import pool
-from oarlock.host.roles.worker import Code
 from oarlock.host.supervision.supervisor import Supervisor
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.web.endpoint import with_spool

@@ -7,8 +7,8 @@ import click
 
 from oarlock.host import admission as _admission
 from oarlock.host import flags
+from oarlock.host.code import Code
 from oarlock.host.host import Host
-from oarlock.host.roles.worker import Code
 from oarlock.host.supervision.supervisor import exit_on_signals
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.sandbox.redis import RedisServer

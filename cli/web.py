@@ -12,8 +12,8 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.host import admission as _admission
 from oarlock.host import flags
+from oarlock.host.code import Code
 from oarlock.host.roles.webhook import WebhookRole
-from oarlock.host.roles.worker import Code
 from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role, Supervisor
 from oarlock.kopf.flags import options as kopf_options

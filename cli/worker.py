@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from oarlock.host import flags
+from oarlock.host.code import Code
 from oarlock.host.host import Host
-from oarlock.host.roles.worker import Code
 from oarlock.kopf.flags import options as kopf_options
 
 

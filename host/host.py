@@ -8,10 +8,11 @@ from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
 from oarlock.host import libraries as _libraries
+from oarlock.host.code import Code
 from oarlock.host.roles.endpoint import observed
 from oarlock.host.roles.jobs import JobsRole, pool
 from oarlock.host.roles.webhook import WebhookRole
-from oarlock.host.roles.worker import Code, WatcherRole, WorkerRole
+from oarlock.host.roles.worker import WatcherRole, WorkerRole
 from oarlock.host.supervision.renewal import Renewer
 from oarlock.host.supervision.supervisor import Role, Supervisor
 from oarlock.sandbox.redis import RedisServer

@@ -16,7 +16,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
 from oarlock.common.resources import Json, Resource
 from oarlock.host import flags
-from oarlock.host.roles.worker import Code
+from oarlock.host.code import Code
 from oarlock.workers.program.kinds import WATCHING, Kind
 
 _MOST_CHANGES = 10

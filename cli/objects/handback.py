@@ -11,7 +11,7 @@ from oarlock.common.metrics import Metrics
 from oarlock.common.names import Names
 from oarlock.common.options import Options
 from oarlock.common.resources import Json, Resource
-from oarlock.host.roles.worker import Code
+from oarlock.host.code import Code
 from oarlock.kopf._switching.handback import to_kopf
 from oarlock.workers.program.program import Program
 from oarlock.workers.progress.codec import Unreadable

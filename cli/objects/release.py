@@ -11,7 +11,7 @@ from oarlock.cli.objects.handback import Handback
 from oarlock.common.errors import UsageError
 from oarlock.common.names import DOMAIN, Names
 from oarlock.common.resources import Json
-from oarlock.host.roles.worker import Code
+from oarlock.host.code import Code
 
 _MOST_LISTED = 20
 

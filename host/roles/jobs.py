@@ -10,8 +10,8 @@ from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.leases import process_id
 from oarlock.common.spool import Reporter
+from oarlock.host.code import Code
 from oarlock.host.libraries import load_client
-from oarlock.host.roles.worker import Code
 from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role
 from oarlock.workers.program.program import Program

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from oarlock.common.errors import OarlockError
 from oarlock.common.resources import Json
-from oarlock.host.roles.worker import Code, WorkerRole
+from oarlock.host.code import Code
+from oarlock.host.roles.worker import WorkerRole
 from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role
 from oarlock.sandbox.errors import missing_extra

@@ -14,7 +14,7 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
 from oarlock.common.spool import Reporter
-from oarlock.host.roles.worker import Code
+from oarlock.host.code import Code
 from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role
 from oarlock.web.admission.service import admission_handlers, serving
