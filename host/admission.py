@@ -13,12 +13,12 @@ import redis
 from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.plan import Affinity
+from oarlock.common.queue.peers import present
 from oarlock.host import flags
 from oarlock.web.address import Address
-from oarlock.web.admission.peers import present
 from oarlock.web.admission.placement import DEFAULT_PORT, parse_service, parse_url
 from oarlock.web.admission.service import WebhookFlags, admission_handlers, serving
-from oarlock.workers.runtime import Runtime
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 
@@ -73,12 +73,12 @@ def needs_own_process(registry: Registry, affinity: Affinity) -> bool:
     return bool(admission_handlers(registry)) and affinity.mode != "single"
 
 
-def in_worker(webhook: WebhookFlags | None, runtime: Runtime) -> AbstractContextManager[None]:
+def in_worker(webhook: WebhookFlags | None, program: Program) -> AbstractContextManager[None]:
     """What a worker does about admission while it works. `webhook` is None under a command that serves none."""
-    handlers = admission_handlers(runtime.program.registry)
+    handlers = admission_handlers(program.registry)
     if webhook is None:
         with contextlib.suppress(redis.RedisError):
-            if handlers and not present(runtime.store):
+            if handlers and not present(program.store):
                 logger.warning(
                     "Nothing serves the admission handlers (%s) so far, and `oarlock worker` does not."
                     " Run `oarlock web` with the same files, or use `oarlock run`.",
@@ -86,6 +86,6 @@ def in_worker(webhook: WebhookFlags | None, runtime: Runtime) -> AbstractContext
                 )
     elif not handlers and webhook.settings:
         logger.warning("The --webhook-* flags have no effect: the code has no admission handlers.")
-    elif not needs_own_process(runtime.program.registry, runtime.program.affinity):
-        return serving(runtime, webhook)
+    elif not needs_own_process(program.registry, program.affinity):
+        return serving(program, webhook)
     return contextlib.nullcontext()

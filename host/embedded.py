@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import redis
@@ -19,7 +18,6 @@ from oarlock._declaring.handlers import Trigger
 from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.credentials import Credentials
-from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.leases import Leases, process_id
@@ -27,7 +25,7 @@ from oarlock.common.queue.store import LeaseLost, Store
 from oarlock.host.watching import watching
 from oarlock.sandbox.redis import RedisServer
 from oarlock.web import endpoint
-from oarlock.web.admission.service import WebhookFlags, admission_handlers, serving
+from oarlock.web.admission.service import serving
 from oarlock.workers.lease import Lease
 from oarlock.workers.program.dialect import Dialect
 from oarlock.workers.program.program import Program
@@ -63,16 +61,13 @@ class Embedded:
                     options=options,
                     dialect=self.dialect,
                     credentials=credentials,
-                    metrics=Metrics(),
+                    store=store,
                     loop=loop,
                     memo=memo,
                     settings=self.settings,
                 )
                 lease = Lease(process_id(), replica, started, options.lease)
-                worker = Worker(program, store=store, lease=lease, on_ready=on_ready)
-                if admission_handlers(self.registry):
-                    worker.meanwhile = lambda runtime: serving(runtime, WebhookFlags({}))
-                worker.meanwhile = partial(watching, worker.meanwhile)
+                worker = Worker(program, lease, meanwhile=[watching, serving], on_ready=on_ready)
                 with _renewing(Leases(store), lease, private):
                     _work(worker, program, stop)
 

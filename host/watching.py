@@ -2,14 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from oarlock.common.kube.api import Api
 from oarlock.common.metrics import Metrics
 from oarlock.common.queue.budget import throttle_for
 from oarlock.watcher.service import Watcher
-from oarlock.workers.runtime import Runtime
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 
@@ -17,15 +17,15 @@ _AFTER_A_FAULT = 1.0
 
 
 @contextmanager
-def watching(around: Callable[[Runtime], AbstractContextManager[object]], runtime: Runtime) -> Iterator[None]:
-    """For `Worker.meanwhile`, around what that was. Like any watcher, it stands by while another leads."""
-    options, metrics, stop = runtime.options, Metrics(), threading.Event()
-    api = Api(runtime.api.credentials, metrics=metrics, throttle=throttle_for(runtime.store, options.api_qps))
+def watching(program: Program) -> Iterator[None]:
+    """For a worker's `meanwhile`. Like any watcher, it stands by while another leads."""
+    options, metrics, stop = program.options, Metrics(), threading.Event()
+    api = Api(program.api.credentials, metrics=metrics, throttle=throttle_for(program.store, options.api_qps))
 
     def watch() -> None:
         while not stop.is_set():
             try:
-                Watcher(options, api, runtime.store, metrics).run(stop)
+                Watcher(options, api, program.store, metrics).run(stop)
             except Exception:
                 logger.exception("The watcher failed, and starts again.")
                 stop.wait(_AFTER_A_FAULT)
@@ -33,8 +33,7 @@ def watching(around: Callable[[Runtime], AbstractContextManager[object]], runtim
     thread = threading.Thread(target=watch, name="watcher", daemon=True)
     thread.start()
     try:
-        with around(runtime):
-            yield
+        yield
     finally:
         stop.set()
         thread.join()

@@ -10,7 +10,7 @@ import orjson
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.queue.bodies import slim
 from oarlock.common.resources import Json
-from oarlock.workers.program.observers import Ending
+from oarlock.workers.program.calls import Invocation
 
 
 @dataclass(frozen=True)
@@ -33,28 +33,30 @@ class Call:
     pid: int = field(repr=False)
 
 
-def append_call(path: Path, ending: Ending) -> None:
-    arguments, resource = ending.arguments, ending.resource
+def append_call(path: Path, ended: Invocation, outcome: str, error: str | None) -> None:
+    arguments, resource = ended.arguments, ended.resource
+    assert resource is not None
+    assert ended.entry is not None
     body = orjson.loads(slim(resource, _plain(arguments["body"])))
     status = arguments["patch"].get("status") if "patch" in arguments else None
-    result = status.get(ending.handler.id) if isinstance(status, dict) else None
+    result = status.get(ended.handler.id) if isinstance(status, dict) else None
     old, new = arguments.get("old"), arguments.get("new")
     if resource.secret:
         old = new = result = None
     call = Call(
-        handler=ending.handler.id,
+        handler=ended.handler.id,
         kind=resource.kind,
         name=body["metadata"]["name"],
-        reason=str(arguments.get("reason") or ending.handler.trigger),
-        outcome=ending.outcome,
-        retry=ending.retry,
-        error=ending.error and ending.error.encode(errors="backslashreplace").decode(),
+        reason=str(arguments.get("reason") or ended.handler.trigger),
+        outcome=outcome,
+        retry=ended.entry.tries,
+        error=error and error.encode(errors="backslashreplace").decode(),
         namespace=body["metadata"].get("namespace"),
         body=body,
         old=_plain(old),
         new=_plain(new),
         result=_plain(result),
-        started=ending.started,
+        started=ended.started,
         pid=os.getpid(),
     )
     # One write in append mode, so that lines from several processes never mix.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oarlock.cli.main import main
 from oarlock.testing._calls import append_call
-from oarlock.workers.program.observers import OBSERVERS
+from oarlock.workers.program.calls import OBSERVERS
 
 if __name__ == "__main__":
     OBSERVERS.append(partial(append_call, Path(sys.argv.pop(1))))  # every process that is forked inherits it

@@ -143,14 +143,18 @@ def _why_unfinished(stored: dict[str, str], delay: float, retries: bool) -> str 
     if delay <= 0 or "marks" in stored:
         return "is due"
     notes = Notes.decode(stored.get("notes", "").encode())
-    if notes.hold:
-        return f"is held back: {notes.hold.reason}"
-    if notes.stumbles:
+    if notes.brakes.cooldown:
+        return f"is held back: {notes.brakes.cooldown.reason}"
+    if notes.brakes.cut_short:
         return "had its last pass cut short"
     for id, entry in notes.record.entries.items() if notes.record else ():
         if retries and entry.error and not (entry.failed or entry.waiting):
             return f"is to retry {id!r} in {delay:.1f} s, after try {entry.tries} failed: {entry.error}"
-    if ("changed" in stored or notes.poked) and stored.get("state") in (None, State.READY, State.PROCESSING):
+    if ("changed" in stored or notes.schedule.requeued) and stored.get("state") in (
+        None,
+        State.READY,
+        State.PROCESSING,
+    ):
         return "has a change that is not yet handled"
     return None
 

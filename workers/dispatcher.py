@@ -5,9 +5,6 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from functools import partial
-from typing import Protocol
 
 import redis
 
@@ -16,9 +13,10 @@ from oarlock.common.queue.claims import Claim, Claims, Release
 from oarlock.common.queue.keys import plan_lane
 from oarlock.common.queue.roster import Roster
 from oarlock.common.queue.store import EpochChanged
-from oarlock.workers.appetite import Appetite
 from oarlock.workers.lease import Lease
+from oarlock.workers.limiter import ClaimLimiter
 from oarlock.workers.membership import Membership
+from oarlock.workers.passes.router import Router
 
 logger = logging.getLogger(__name__)
 
@@ -29,17 +27,6 @@ _GATHER = 0.06  # the longest that a release waits for others
 _GLANCE = 0.015
 _RETRY = 0.25
 _COMPLAIN_EVERY = 30.0
-
-
-class Work(Protocol):
-    def handle(self, claim: Claim, roster: Roster, feed: int, only_writing: Callable[[], None]) -> Release | None:
-        """Run a pass, which may say when it has only its write left. None keeps the lock until this process ends."""
-
-    def vacate(self, shard: str) -> bool:
-        """Start to stop whatever runs for a shard between passes, and say whether that is done."""
-
-    def outside_handlers(self) -> int:
-        """How many passes are in the runtime's own code, which mostly means waiting for the API server."""
 
 
 class Dispatcher:
@@ -54,38 +41,40 @@ class Dispatcher:
         self._membership = membership
         self._lease = lease
         self._threads = threads
-        self._spares = threads // 2  # started when needed, so that a pass's last write keeps no handler from starting
-        self._writing: set[str] = set()  # the held objects whose passes have only that left
-        self._appetite = Appetite()
-        self._work: Work | None = None
+        self._limiter = ClaimLimiter()
+        self._router: Router | None = None
         self._held: dict[str, Claim] = {}  # from claim until Redis has confirmed the release
         self._abandoned: set[str] = set()  # held, with no release to come
         self._inbox: queue.SimpleQueue[tuple[Claim, Roster, int] | None] = queue.SimpleQueue()
         self._outbox: deque[Release] = deque()
-        self._poke = threading.Event()
-        self._hungry = threading.Event()  # the last exchange left threads idle
+        self._notified = threading.Event()
+        self._has_room = threading.Event()  # the last exchange left threads idle
         self._closed = False
         self._complained_at: float | None = None
-        self._courier = threading.Thread(target=self._carry, name="dispatcher", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
     def start(self) -> None:
-        if self._courier.ident is None:
-            self._courier.start()
+        if self._thread.ident is None:
+            self._thread.start()
 
-    def serve(self, work: Work) -> None:
+    def serve(self, router: Router) -> None:
         """Begin to claim."""
-        self._have_threads(self._threads, work)
-        self._work = work
+        for number in range(self._threads):
+            thread = threading.Thread(target=self._run_passes, args=(router,), name=f"pass-{number}", daemon=True)
+            thread.start()
+            self.pass_threads.append(thread)
+        self._router = router
         threading.Thread(target=self._listen, name="bell", daemon=True).start()
-        self.poke()
+        self.notify()
 
-    def poke(self) -> None:
-        self._poke.set()
+    def notify(self) -> None:
+        """Have the next exchange with Redis happen now."""
+        self._notified.set()
 
     def abandon(self, claim: Claim) -> None:
         """Stop waiting for this pass. Its lock is kept until this process has ended."""
         self._abandoned.add(claim.key)
-        self.poke()
+        self.notify()
 
     @property
     def busy(self) -> bool:
@@ -98,17 +87,17 @@ class Dispatcher:
 
     def close(self) -> None:
         self._closed = True
-        self._poke.set()
-        self._hungry.set()
-        for _ in range(self._threads + self._spares):
+        self._notified.set()
+        self._has_room.set()
+        for _ in range(self._threads):
             self._inbox.put(None)
-        if self._courier.is_alive():
-            self._courier.join()
+        if self._thread.is_alive():
+            self._thread.join()
 
-    def _carry(self) -> None:
+    def _run(self) -> None:
         try:
             while not self._closed:
-                self._poke.clear()
+                self._notified.clear()
                 self._lease.beat()
                 try:
                     pause = self._exchange()
@@ -118,26 +107,25 @@ class Dispatcher:
                     self.drained = self._membership.draining and self._held.keys() <= self._abandoned
                     time.sleep(0 if isinstance(error, EpochChanged) else _RETRY)
                 else:
-                    self._poke.wait(pause)
+                    self._notified.wait(pause)
                     self._gather()
         except BaseException as error:
             self.fail(error)
 
     def _gather(self) -> None:
-        """While it is the API server that holds the passes up, idle threads cost nothing and batches save CPU."""
-        work, until = self._work, time.monotonic() + _GATHER
-        if work and self._outbox and not self._hungry.is_set():
-            while work.outside_handlers() > self._threads // 2 and time.monotonic() < until:
+        """While most passes wait for the API server, let releases gather: one call for many saves CPU."""
+        router, until = self._router, time.monotonic() + _GATHER
+        if router and self._outbox and not self._has_room.is_set():
+            while router.outside_handlers() > self._threads // 2 and time.monotonic() < until:
                 time.sleep(_GLANCE)
 
     def _exchange(self) -> float:
-        """Returns how long to wait before the next, unless poked."""
+        """Returns how long to wait before the next, unless notified."""
         membership, draining = self._membership, self._membership.draining
-        membership.state(list(self._held.values()))
+        membership.announce(list(self._held.values()))
         releases = list(self._outbox.copy())
-        free = self._threads - len(self._held) + len(releases) + min(len(self._writing), self._spares)
-        free = 0 if draining or self._work is None else max(free, 0)
-        count = self._appetite.portion(free)
+        free = 0 if draining or self._router is None else self._threads - len(self._held) + len(releases)
+        count = self._limiter.portion(free)
         if free and not (count or releases):
             return _CROWDED_POLL
         exchange = self._claims.exchange(releases, self._lanes(), count)
@@ -153,25 +141,23 @@ class Dispatcher:
         for claim in exchange.claims:
             self._held[claim.key] = claim
             self._inbox.put((claim, membership.roster, exchange.feed))
-        if self._work:
-            self._have_threads(len(self._held), self._work)
         if membership.handing_over:
-            membership.hand_over(self._vacate)
+            membership.hand_over({claim.lane for claim in self._held.values() if claim.key not in self._abandoned})
 
         if len(exchange.claims) < count:
-            self._hungry.set()
+            self._has_room.set()
         else:
-            self._hungry.clear()
+            self._has_room.clear()
         if draining:
             self.drained = self._held.keys() <= self._abandoned and not membership.handing_over
         if changed or draining:
             self.changed.set()
         if changed:
             return 0
-        if len(exchange.claims) == count < free:  # more may be due, and only the appetite has held it back
+        if len(exchange.claims) == count < free:  # more may be due, and only the limiter has held it back
             return 0 if count else _CROWDED_POLL
         pause = _HANDOVER_POLL if membership.handing_over else _POLL
-        return min(pause, exchange.next_due) if exchange.next_due is not None and self._hungry.is_set() else pause
+        return min(pause, exchange.next_due) if exchange.next_due is not None and self._has_room.is_set() else pause
 
     def _lanes(self) -> list[str]:
         return [*self._shared_lanes(), *self._membership.serving]
@@ -180,45 +166,30 @@ class Dispatcher:
         plan = self._membership.plan
         return [ANY_LANE, plan_lane(plan.id)] if plan else []
 
-    def _vacate(self, shard: str) -> bool:
-        stopped = self._work is None or self._work.vacate(shard)
-        return stopped and all(claim.key in self._abandoned for claim in self._held.values() if claim.lane == shard)
-
-    def _have_threads(self, count: int, work: Work) -> None:
-        while (number := len(self.pass_threads)) < count:
-            thread = threading.Thread(target=self._run_passes, args=(work,), name=f"pass-{number}", daemon=True)
-            thread.start()
-            self.pass_threads.append(thread)
-
-    def _run_passes(self, work: Work) -> None:
+    def _run_passes(self, router: Router) -> None:
         while item := self._inbox.get():
-            key, before = item[0].key, time.thread_time()
+            before = time.thread_time()
             try:
-                release = work.handle(*item, partial(self._only_writing, key))
+                release = router.handle(*item)
             except BaseException as error:
                 self.fail(error)
                 return
-            self._appetite.note(time.thread_time() - before)
-            self._writing.discard(key)
+            self._limiter.note(time.thread_time() - before)
             if release:
                 self._outbox.append(release)
-                self._poke.set()
-
-    def _only_writing(self, key: str) -> None:
-        self._writing.add(key)
-        self._poke.set()
+                self._notified.set()
 
     def _listen(self) -> None:
         while not self._closed:
-            if not self._hungry.wait(_POLL) or self._closed:
+            if not self._has_room.wait(_POLL) or self._closed:
                 continue
             try:
                 lane = self._claims.wait(self._shared_lanes(), _POLL)
-                if lane and not self._hungry.is_set():
-                    self._claims.pass_on(lane)  # our threads have filled up meanwhile
+                if lane and not self._has_room.is_set():
+                    self._claims.ring(lane)  # our threads have filled up meanwhile
                 elif lane is not None:
-                    self._hungry.clear()  # so that this thread rests, and leaves the GIL to the one that claims
-                    self._poke.set()
+                    self._has_room.clear()  # so that this thread rests, and leaves the GIL to the one that claims
+                    self._notified.set()
             except redis.RedisError:
                 time.sleep(_RETRY)  # the dispatcher's own thread says why
 

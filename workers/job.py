@@ -1,11 +1,14 @@
 """The life of one job's process: start up, claim the object, run one pass, release, clean up."""
 
 import logging
+import os
+import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import NoReturn
 
 import redis
 
@@ -13,29 +16,38 @@ from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
 from oarlock.common.plan import Affinity, Plan
 from oarlock.common.queue.budget import throttle_for
-from oarlock.common.queue.claims import Claims, Exchange, Release
-from oarlock.common.queue.store import LeaseLost, Store
+from oarlock.common.queue.claims import Claim, Claims, Exchange, Release
+from oarlock.common.queue.leases import Leases
+from oarlock.common.queue.roster import Member
+from oarlock.common.queue.store import EpochChanged, LeaseLost, Store
 from oarlock.common.queue.tickets import Stub, TicketQueue
 from oarlock.common.spool import Reporter
+from oarlock.workers.daemons.manager import Daemons
+from oarlock.workers.indices.follower import Follower
 from oarlock.workers.lease import Lease
 from oarlock.workers.passes.flow import Pass
+from oarlock.workers.passes.release import Finished, Gone, Unserved
 from oarlock.workers.passes.router import Router
-from oarlock.workers.program.program import Program, Stopped
+from oarlock.workers.passes.tickets import Tickets
+from oarlock.workers.program.program import Program, StopRequested
+from oarlock.workers.progress.agenda import Agenda, Task
+from oarlock.workers.progress.record import State
 from oarlock.workers.runtime import Runtime
-from oarlock.workers.seat import Seat, end_job
+from oarlock.workers.subject import Subject
 
 logger = logging.getLogger(__name__)
 
 _POLL = 0.05
+_RETRY = 0.1
 _PATIENCE = 2.0  # seconds to wait for another pass over the object, before the next ticket gets its turn
-_AFTER_NOTHING = 1.0  # a new ticket at once could find the same
+_AFTER_NOTHING = 1.0  # seconds after a job that ran nothing; a pass at once would only bring another ticket
 
 
 class Job:
     """`new_program` gives the operator's code, which was imported before the fork and has not started yet."""
 
     def __init__(
-        self, store: Store, queue: str, lease: Lease, options: Options, new_program: Callable[[Options], Program]
+        self, store: Store, queue: str, lease: Lease, options: Options, new_program: Callable[[Options, Store], Program]
     ) -> None:
         self._store = store
         self._tickets = TicketQueue(store, queue)
@@ -54,29 +66,29 @@ class Job:
             self._store.wake([key])
             return
         options = self._options_for(stub, plan)
-        program = self._new_program(options)
-        with suppress(Stopped), ExitStack() as ending:
+        program = self._new_program(options, self._store)
+        with suppress(StopRequested), ExitStack() as ending:
             ending.enter_context(Reporter(options.spool, "job", program.metrics, lambda: "working"))
             ending.callback(program.close)
             program.start(stop, throttle_for(self._store, options.api_qps))
             ending.callback(program.clean_up)
             claims = Claims(self._store, self._lease.id, self._lease.seconds, limit=options.max_concurrency)
-            runtime = Runtime(program, self._store, claims, self._lease, job_queue=self._tickets.name)
-            runtime.discover()
-            _check_code(runtime.catalog.plan, plan, key.partition("/")[0])
+            program.discover()
+            _check_code(program.catalog.plan, plan, key.partition("/")[0])
 
-            ending.callback(runtime.indices.close)
-            runtime.indices.start(runtime)
-            while not runtime.indices.complete:
+            runtime = Runtime(program, self._lease, claims, Follower(program))
+            ending.callback(runtime.follower.close)
+            runtime.follower.start()
+            while not program.indices.complete:
                 if stop.wait(_POLL):
-                    raise Stopped
-            seat = Seat(self._store, claims, self._lease)
-            ending.callback(seat.leave)
-            if exchange := self._claim(seat, id, key, stop):
+                    raise StopRequested
+            membership = _Membership(self._store, claims, self._lease)
+            ending.callback(membership.leave)
+            if exchange := self._claim(membership, id, key, stop):
                 try:
-                    seat.release(self._pass(runtime, exchange, plan))
+                    membership.release(self._pass(runtime, exchange, plan))
                 except LeaseLost:
-                    seat.lost()
+                    _lease_lost()
 
     def _options_for(self, stub: Stub, plan: Plan) -> Options:
         own = self._options
@@ -90,17 +102,17 @@ class Job:
             api_qps=own.api_qps or stub.api_qps,
         )
 
-    def _claim(self, seat: Seat, id: str, key: str, stop: threading.Event) -> Exchange | None:
+    def _claim(self, membership: "_Membership", id: str, key: str, stop: threading.Event) -> Exchange | None:
         """Waits out a pause, a new epoch and the fleet's limit, which any other ticket would meet too."""
         free_at = time.monotonic()
         while not stop.is_set():
-            exchange = seat.claim(key)
+            exchange = membership.claim(key)
             if exchange and exchange.claims:
                 return exchange
             stub = self._tickets.stub(key)
             if stub is None or stub.job != id:
                 break
-            if self._store.redis.zscore(self._store.keys.running, key) is None:
+            if not self._store.is_locked(key):
                 free_at = time.monotonic()
             elif time.monotonic() - free_at > _PATIENCE:
                 break
@@ -117,19 +129,124 @@ class Job:
         if plan.id not in roster.plans:
             return Release(claim, claim.version, after=0, untouched=True)
         # The job stands in for the workers of the ticket's plan, whatever its own code adds up to.
-        generations = {runtime.catalog.plan.id: roster.generations.get(plan.id, "")}
-        router = Router(runtime, _end_overrun)
+        generations = {runtime.program.catalog.plan.id: roster.generations.get(plan.id, "")}
+        router = Router(runtime, lambda subject: _JobPass(subject, self._tickets.name), _end_overrun)
         release = router.handle(claim, replace(roster, plans={}, generations=generations), exchange.feed)
         if release is None:
-            end_job()
+            _end_job()
         router.close()
-        # The claim has taken the object out of the queue, where it may have stood for what only workers do:
-        # events and daemons. So they get the last word, and only they may forget it.
+        # The claim took the object out of the queue, where it may have waited for events or daemons. Only workers
+        # see to those, so a worker gets the next pass, and only a worker may have the object forgotten.
+        waits = release.state == State.WAITING and release.after is not None
         soon = _AFTER_NOTHING if release.untouched else 0.0
-        if release.state != "Waiting" or release.after is None:
-            release.after = soon
-        release.forget = False
-        return release
+        return replace(release, after=release.after if waits else soon, forget=False)
+
+
+class _JobPass(Pass):
+    """All that a job does differently: it runs only the handlers of its queue, and leaves the rest to the workers."""
+
+    def __init__(self, subject: Subject, queue: str) -> None:
+        daemons = Daemons(subject.program)
+        daemons.stop_all()  # so that none is started here
+        super().__init__(subject, daemons, Tickets(subject.program, ()))
+        self._queue = queue
+        if mail := subject.claim.marks.mail:
+            with suppress(redis.RedisError):
+                subject.program.store.wake([subject.claim.key], mark="\n".join(map(str, mail)))
+            mail.clear()
+
+    def has_daemons(self) -> bool:
+        return self.subject.claim.marks.pinned
+
+    def show_event(self, busy: bool) -> None:
+        pass
+
+    def admit(self, task: Task) -> Task | None:
+        ours = (task.handler.queue or self.subject.program.options.queue) == self._queue
+        return super().admit(task) if ours else None
+
+    def finished(self, agenda: Agenda) -> Finished:
+        if not self.subject.ran:
+            return Finished(agenda, soonest=_AFTER_NOTHING)
+        # The daemons' worker gets no event for what this job has written.
+        return Finished(agenda, daemons_behind=bool(agenda.daemons) or self.has_daemons())
+
+    def disown(self) -> Unserved:
+        return Unserved()
+
+    def see_out(self) -> Gone:
+        return Gone(final=False)
+
+
+class _Membership:
+    """A job's place in the fleet. It joins again after a wipe, and ends the job if the lease is lost.
+
+    The RQ worker, which forked the job, renews the lease.
+    """
+
+    def __init__(self, store: Store, claims: Claims, lease: Lease) -> None:
+        self._store = store
+        self._claims = claims
+        self._lease = lease
+        self._member = Member(lease.replica, time.time(), role="job")
+        self._held: list[Claim] = []
+        self._joined = False
+        self._turn = threading.Lock()  # a join must not come between a claim and its entry in `_held`
+        threading.Thread(target=self._attend, name="membership", daemon=True).start()
+        threading.Thread(target=self._guard, name="lease", daemon=True).start()
+
+    def claim(self, key: str) -> Exchange | None:
+        """One try. None if Redis did not answer."""
+        return self._exchange(key=key)
+
+    def release(self, release: Release) -> None:
+        """Tries for as long as the lease lasts."""
+        while not self._exchange([release]):
+            time.sleep(_RETRY)
+
+    def leave(self) -> None:
+        with self._turn:
+            self._lease.end()
+            try:
+                Leases(self._store).leave(self._lease.id)
+            except redis.RedisError as error:
+                logger.debug("The RQ worker will hand the lease back: %s", error)
+
+    def _exchange(self, releases: Sequence[Release] = (), key: str | None = None) -> Exchange | None:
+        with self._turn:
+            if self._lease.ended:
+                return None
+            try:
+                if not self._joined:
+                    asked_at = time.monotonic()
+                    self._claims.join(self._member, held=self._held)
+                    self._lease.extend(asked_at)
+                    self._joined = True
+                exchange = self._claims.claim(key) if key else self._claims.exchange(releases)
+            except (redis.RedisError, EpochChanged):
+                self._joined = False  # Redis may not know what we hold
+                return None
+            except LeaseLost:
+                _lease_lost()
+            self._held = [] if releases else self._held + exchange.claims
+            return exchange
+
+    def _attend(self) -> None:
+        """An empty exchange finds out about a new epoch."""
+        pause = min(self._lease.seconds / 5, 1.0)
+        while not self._lease.ended:
+            time.sleep(pause if self._joined else _RETRY)
+            if self._lease.started:
+                self._exchange()
+
+    def _guard(self) -> None:
+        """End the job before its lease does. The RQ worker kills it a little earlier, unless that worker is frozen."""
+        lease = self._lease
+        while not lease.ended:
+            lease.beat()
+            if lease.started and time.monotonic() >= lease.expires - 2 * _POLL:
+                _lease_lost()
+            time.sleep(_POLL)
 
 
 def _check_code(ours: Plan, workers: Plan, kind: str) -> None:
@@ -144,4 +261,15 @@ def _check_code(ours: Plan, workers: Plan, kind: str) -> None:
 
 def _end_overrun(overrun: Pass) -> None:
     overrun.subject.logger.warning("This job is killed, to end a handler that has passed its time_limit.")
-    end_job()
+    _end_job()
+
+
+def _lease_lost() -> NoReturn:
+    logger.warning("This job has lost its lease, and ends at once: others may have its object.")
+    _end_job()
+
+
+def _end_job() -> NoReturn:
+    """Kill this process and its children. It leads their process group."""
+    os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(1)

@@ -1,14 +1,19 @@
-"""A worker process's lease, as it and its supervisor both see it."""
+"""A worker process's lease, and its handlers' deadlines, in memory that it shares with its supervisor."""
 
 import mmap
 import os
+import threading
 import time
+from typing import NamedTuple
+
+import orjson
 
 from oarlock.common.queue.store import LeaseLost
-from oarlock.workers.deadlines import Deadlines
 
 # Each slot has one writer, so no lock is needed that a killed process could take with it.
 _SLOTS = _BY_SUPERVISOR, _BY_WORKER, _BEAT, _KILL_AT, _ENDED = range(5)
+_DEADLINE_SIZE = 4096
+_SILENCE = 5.0  # seconds without a beat; a process whose threads run gives one a second, or per time-out of Redis
 
 
 class Lease:
@@ -73,3 +78,50 @@ class Lease:
     def kill_at(self) -> float | None:
         """When a worker that asked for its replacement is to be killed."""
         return self._shared[_KILL_AT] or None
+
+
+class Deadline(NamedTuple):
+    at: float  # by `time.monotonic()`
+    key: str
+    token: str
+    handler: str
+
+
+class Deadlines:
+    """The time limits of a process's running handlers. The process writes them, and its supervisor reads them.
+
+    The watchdog enforces `time_limit` from a thread, which never runs while a C call holds the GIL. The supervisor
+    then steps in.
+    """
+
+    def __init__(self) -> None:
+        self._shared = mmap.mmap(-1, _DEADLINE_SIZE)  # the earliest, in JSON
+        self._running: dict[str, Deadline] = {}
+        self._lock = threading.Lock()
+
+    def set(self, key: str, token: str, handler: str, seconds: float | None) -> None:
+        if seconds is not None:
+            with self._lock:
+                self._running[key] = Deadline(time.monotonic() + seconds, key, token, handler)
+                self._publish()
+
+    def clear(self, key: str) -> None:
+        if key in self._running:
+            with self._lock:
+                self._running.pop(key, None)
+                self._publish()
+
+    def overdue(self, last_beat: float) -> Deadline | None:
+        """The earliest deadline, if it has passed and the process is too stuck to enforce it."""
+        now = time.monotonic()
+        if now - last_beat < _SILENCE:
+            return None
+        try:
+            earliest = Deadline(*orjson.loads(self._shared[:].rstrip(b"\0")))
+        except (ValueError, TypeError):  # there is none, or it is being written
+            return None
+        return earliest if now >= earliest.at else None
+
+    def _publish(self) -> None:
+        text = orjson.dumps(tuple(min(self._running.values()))) if self._running else b""
+        self._shared[:] = text[:_DEADLINE_SIZE].ljust(_DEADLINE_SIZE, b"\0")

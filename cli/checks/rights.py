@@ -64,10 +64,10 @@ def _verbs(kind: Kind) -> Iterator[str]:
     yield from ("get", "list", "watch")
     if _is_written(kind):
         yield "patch"
-    for link in (handler.param for handler in kind.links):
-        if link.mapper is None:  # it is in `owns=`, so `oarlock.apply` makes these
+    for dependency in kind.dependencies:
+        if dependency.mapper is None:  # it is in `owns=`, so `oarlock.apply` makes these
             yield from ("create", "patch")
-            if link.reconciler.prune:
+            if dependency.reconciler.prune:
                 yield "delete"
 
 

@@ -20,8 +20,7 @@ from oarlock.common.options import Options
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import Selector
 from oarlock.host import flags
-from oarlock.workers.program.kinds import WATCHING, Kind
-from oarlock.workers.program.links import link_handlers
+from oarlock.workers.program.kinds import WATCHING, Kind, with_dependencies
 from oarlock.workers.program.loading import load
 
 _ACCOUNT = re.compile(r"([a-z0-9][-a-z0-9]*)/([a-z0-9][-a-z0-9.]*)")
@@ -91,7 +90,7 @@ def _connect() -> tuple[Api | None, str]:
 
 def _resolve(survey: Survey) -> None:
     discovery = Discovery(survey.api) if survey.api else None
-    handlers = [*survey.registry.handlers, *link_handlers(survey.registry.handlers)]
+    handlers = with_dependencies(survey.registry.handlers)
     found: dict[Selector, list[Resource]] = {}
     for selector in dict.fromkeys(handler.selector for handler in handlers if handler.selector):
         found[selector] = discovery.resolve(selector) if discovery else []

@@ -4,8 +4,7 @@ import math
 import time
 from dataclasses import replace
 from datetime import UTC, datetime
-from types import SimpleNamespace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -19,11 +18,11 @@ from oarlock.common.names import Names
 from oarlock.common.queue.keys import BANDS, lock_topic
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
-from oarlock.workers.indices.follower import Indices
+from oarlock.workers.helpers.secrecy import Secrets
 from oarlock.workers.program.calls import object_arguments
 from oarlock.workers.program.dialect import Dialect
 from oarlock.workers.program.kinds import Kind
-from oarlock.workers.program.results import safe_message
+from oarlock.workers.program.tables import Indices
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Situation, Task
 from oarlock.workers.progress.baselines import UNBORN
@@ -31,7 +30,6 @@ from oarlock.workers.progress.due import CAUSES, assess
 from oarlock.workers.progress.inputs import NOTHING, Field, Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Entry, Record
-from oarlock.workers.runtime import Runtime
 
 VERSION = 1
 
@@ -71,14 +69,15 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
                 "due": None if problem else due,
                 **_progress(entry),
                 "lastSeen": seen,
-                "nextTick": _time(notes.ticks.get(id)),
-                "filterError": error and safe_message(found.resource, found.body, error),
+                "nextTick": _time(notes.schedule.ticks.get(id)),
+                "filterError": error and Secrets().explain(found.resource, found.body, error)[0],
             }
         )
     if in_redis is not None:
         in_redis["workers"] = queue.workers()
-        in_redis["unwritten"] = notes.pending.handler if notes.pending else None
-        in_redis["hold"] = {"until": _time(notes.hold.until), "reason": notes.hold.reason} if notes.hold else None
+        in_redis["unwritten"] = notes.writes.pending.handler if notes.writes.pending else None
+        cooldown = notes.brakes.cooldown
+        in_redis["hold"] = {"until": _time(cooldown.until), "reason": cooldown.reason} if cooldown else None
     return {
         "v": VERSION,
         "operator": operator,
@@ -123,16 +122,16 @@ def _triggers(found: Found, queue: Queue, code: Handlers | None) -> dict[str, li
 
 def _tasks(found: Found, code: Handlers, inputs: Inputs, record: Record | None, notes: Notes) -> dict[str, Task]:
     """The workers' own assessment. No startup handler has run here, so filters see an empty memo and empty indices."""
-    runtime = cast(Runtime, SimpleNamespace(indices=Indices(code.registry)))
+    indices = Indices(code.registry)
     logger = ObjectLogger(found.resource, found.body)
     situation = Situation(
         code.kind.recorded,
         inputs,
         record,
-        replace(notes, resumed=dict.fromkeys(code.kind.recorded, "")),
+        replace(notes.schedule, resumed=dict.fromkeys(code.kind.recorded, "")),
         time.time(),
-        lambda inputs, change: object_arguments(runtime, found.resource, inputs.body, change, Memo(), logger),
-        finalized=bool(found.finalizers),  # startup may have given ours any name
+        lambda inputs, change: object_arguments(indices, found.resource, inputs.body, change, Memo(), logger),
+        has_finalizer=bool(found.finalizers),  # startup may have given ours any name
     )
     return {task.handler.id: task for task in assess(situation).tasks}
 

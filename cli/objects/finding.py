@@ -24,7 +24,7 @@ from oarlock.common.resources import Json, Resource
 from oarlock.common.selectors import EVERYTHING, Selector
 from oarlock.host import flags
 from oarlock.host.flags import version_option
-from oarlock.workers.progress import codec
+from oarlock.workers.progress import choice, codec
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Record
 
@@ -90,21 +90,14 @@ class Found:
 
     def record(self, operator: str) -> Record | None:
         """Raises `Unreadable`."""
-        text = self.annotations.get(Names.of(operator, self.resource).progress)
-        return None if text is None else codec.decode(text, self.metadata["uid"])
+        return self.counting_record(operator, Notes())
 
     def counting_record(self, operator: str, notes: Notes) -> Record | None:
-        """The one that a worker would go by: the annotation, unless Redis has a later one. Raises `Unreadable`."""
-        copy = notes.record
-        try:
-            stored = self.record(operator)
-        except codec.Unreadable as problem:
-            if problem.future or not copy:
-                raise
-            return copy
-        if stored and (copy is None or stored.serial >= copy.serial):
-            return stored.completed_from(copy)
-        return copy
+        """The record that a worker would go by, given these notes. Raises `Unreadable`."""
+        record = choice.choose(choice.read(self.body, Names.of(operator, self.resource)), notes.record)
+        if isinstance(record, codec.Unreadable):
+            raise record
+        return record
 
     def operator(self, given: str | None) -> str:
         """The one that was named, or else the only one that has left its mark here."""

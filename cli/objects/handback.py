@@ -7,7 +7,6 @@ from typing import Any
 from oarlock._declaring.handlers import Handler
 from oarlock.cli.objects.finding import Cluster, Found, Queue
 from oarlock.common.errors import UsageError
-from oarlock.common.metrics import Metrics
 from oarlock.common.names import Names
 from oarlock.common.options import Options
 from oarlock.common.resources import Json, Resource
@@ -30,9 +29,7 @@ class Handback:
             return
         registry, dialect, credentials = code.load()
         options = Options(operator, redis="")
-        program = Program(
-            registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=Metrics()
-        )
+        program = Program(registry=registry, options=options, dialect=dialect, credentials=credentials)
         with ExitStack() as ending:
             ending.callback(program.close)
             program.start(threading.Event())

@@ -10,6 +10,7 @@ from oarlock.cli.objects.finding import Cluster, Found, Queue, each, operator_na
 from oarlock.cli.objects.handback import Handback
 from oarlock.common.errors import UsageError
 from oarlock.common.names import DOMAIN, Names
+from oarlock.common.queue import marks
 from oarlock.common.resources import Json
 from oarlock.host.code import Code
 
@@ -109,7 +110,7 @@ def _release(queue: Queue, write: Callable[[Found], Found | None], found: Found,
     if released is None:
         click.echo(f"{found} has gone, or was released meanwhile.")
         return
-    queue.mark(found, "released")  # or the next worker would restore the record from its copy in Redis
+    queue.mark(found, marks.RELEASED)  # or the next worker would restore the record from its copy in Redis
     click.echo(f"Released {found}{' to kopf' if to_kopf else ''}.")
     if not to_kopf:
         _name_holders([released])

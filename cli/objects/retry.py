@@ -11,6 +11,7 @@ from oarlock.cli._terminal import warn
 from oarlock.cli.objects.finding import Cluster, Found, Queue, each, operator_named, reporting, split
 from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
+from oarlock.common.queue import marks
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
 from oarlock.workers.progress import codec
@@ -72,7 +73,7 @@ def _retry(cluster: Cluster, queue: Queue, operator: str, found: Found) -> None:
     written = cluster.edit(found, partial(_rewritten, operator, notes))
     # The write wakes the object. A mark as well could come after that try has failed, and bring another.
     unwritten = not written and notes.record is not None and notes.record.retried() != notes.record
-    marked = (unwritten or notes.hold or notes.stumbles) and queue.mark(found, "retry")
+    marked = (unwritten or notes.brakes.cooldown or notes.brakes.cut_short) and queue.mark(found, marks.RETRY)
     if written or marked:
         click.echo(f"{found} is tried again.")
     else:

@@ -9,20 +9,16 @@ import orjson
 
 from oarlock.common.plan import Plan
 from oarlock.common.queue.bodies import is_newer, pack, unpack
+from oarlock.common.queue.marks import Marks
 from oarlock.common.queue.roster import Member
-from oarlock.common.queue.store import Store
+from oarlock.common.queue.store import EpochChanged, Store
 
 _SHARE = 5  # one claim in this many goes to the lowest band that has work
 
 
 @dataclass(slots=True)
 class Claim:
-    """An object whose lock this worker holds. Its marks say:
-
-    - how Redis has it: `listed`, `unlisted`, `dead`, `pinned` (see prelude.lua), and `moving` if it is to change lanes;
-    - what went before: `stale` (GET it first), `interrupted:SERIAL:HANDLER`, `overran:HANDLER`;
-    - what others ask for: `poke:RECONCILER`, `mail:` from a daemon, and from the commands `retry` and `released`.
-    """
+    """An object whose lock this worker holds."""
 
     key: str
     token: str
@@ -32,7 +28,7 @@ class Claim:
     version: str
     body: bytes
     notes: bytes
-    marks: frozenset[str]
+    marks: Marks
     crashes: int  # passes in a row that died
     waited: float  # seconds since it was due
     changed: float | None  # seconds since its oldest unhandled change
@@ -49,7 +45,7 @@ class Claim:
             band.decode(),
             version.decode(),
             *unpack(body, packed, notes),
-            frozenset(marks.decode().split("\n")[:-1]),
+            Marks(marks.decode().split("\n")[:-1]),
             crashes,
             waited / 1000,
             changed / 1000 if changed >= 0 else None,
@@ -60,9 +56,9 @@ class Claim:
         return self.key.partition("/")[0]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Release:
-    """How a pass ended."""
+    """What the queue is to do with an object when its lock is given back."""
 
     claim: Claim
     version: str  # the latest that the pass took into account
@@ -111,6 +107,16 @@ class Release:
         if self.after is not None:
             sent["after"] = int(self.after * 1000) + 1 if self.after > 0 else 0  # never early
         return sent
+
+
+class Pin(NamedTuple):
+    """An object whose daemons run in this worker."""
+
+    key: str
+    name: str
+    lane: str
+    version: str
+    body: bytes
 
 
 class Exchange(NamedTuple):
@@ -167,11 +173,11 @@ class Claims:
     def wait(self, lanes: Iterable[str], seconds: float) -> str | None:
         """Block until there may be work. Returns the shared lane, "" for one of our shards, or None on a time-out."""
         prefix = self._store.keys.bell
-        rung = self._store.command("BLPOP", *(f"{prefix}{name}" for name in (self.worker, *lanes)), seconds)
+        rung = self._store.redis.blpop([f"{prefix}{name}" for name in (self.worker, *lanes)], seconds)
         name = rung[0].decode().removeprefix(prefix) if rung else None
         return "" if name == self.worker else name
 
-    def pass_on(self, lane: str) -> None:
+    def ring(self, lane: str) -> None:
         """Ring a shared lane's bell again, for another worker."""
         self._store.run("wake", {"keys": [], "ring": lane})
 
@@ -179,9 +185,22 @@ class Claims:
         """Returns those of `take` that were free."""
         return {shard.decode() for shard in self._run("shards", give=list(give), take=list(take))}
 
-    def starting(self, claim: Claim, handler: str) -> None:
-        """If the lock lapses from now on, the next pass learns that this handler was interrupted."""
-        self._doing(claim, handler=handler)
+    def restore_pins(self, pins: Sequence[Pin]) -> None:
+        """Tell a new epoch where these objects' daemons run."""
+        rows = [{"key": pin.key, "name": pin.name, "lane": pin.lane, "version": pin.version} for pin in pins]
+        self._run("pin", [pin.body for pin in pins], pins=rows)
+
+    def hold_left(self) -> float:
+        """Seconds for which a new epoch still holds claims back. Raises `EpochChanged`."""
+        with self._store.redis.pipeline(transaction=False) as pipe:
+            (epoch, until), (seconds, micros) = pipe.hmget(self._store.keys.epoch, "id", "hold_until").time().execute()
+        if epoch != self.epoch.encode():
+            raise EpochChanged
+        return max(float(until) / 1000 - float(seconds + micros / 1e6), 0.0)
+
+    def starting(self, claim: Claim, interruption: str) -> None:
+        """A handler starts. If the lock lapses from now on, the next pass is told of this `Interruption`."""
+        self._doing(claim, handler=interruption)
 
     def lingering(self, claim: Claim, handler: str) -> None:
         """For `oarlock status` to show."""

@@ -58,6 +58,7 @@ def connect(url: str, *, timeout: float = 3.0) -> redis.Redis:
     """Make a client that connects on first use, replies in bytes, and never resends a command.
 
     A command whose reply was lost may have run, and the queue's scripts are not idempotent: callers decide.
+    A time-out closes the connection, so that a late reply answers no other command.
     """
     parts = _URL.fullmatch(url.strip())
     if parts is None:

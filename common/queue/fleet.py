@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
+import rq
 
 from oarlock.common.plan import SHARDS
-from oarlock.common.queue.intake import WatchStatus
+from oarlock.common.queue.intake import WatchStatus, decode_watches
 from oarlock.common.queue.keys import Keys
 from oarlock.common.queue.roster import Member, Roster
 from oarlock.common.queue.store import Store
+from oarlock.common.queue.tickets import TicketQueue
 
 TROUBLE = ("Waiting", "Retrying", "Failed")
 STATES = ("Ready", "Processing", *TROUBLE)
@@ -88,8 +90,6 @@ def read_fleet(store: Store, *, work: bool = True) -> Fleet:
     """Without `work`, the cost does not depend on the number of objects."""
     raw = orjson.loads(store.run("survey", {"work": work}))
     roster, epoch, now = store.roster(), raw["epoch"], raw["now"]
-    known = WatchStatus.__dataclass_fields__
-    watches = orjson.loads(raw.get("watches", "[]")) if "leader" in raw else []
     return Fleet(
         now=now / 1000,
         known="id" in epoch,
@@ -97,7 +97,7 @@ def read_fleet(store: Store, *, work: bool = True) -> Fleet:
         held_for=max(float(epoch.get("hold_until", 0)) - now, 0) / 1000,
         lapsed_locks=int(epoch.get("lapsed", 0)),
         watcher=raw.get("leader"),
-        watches=[WatchStatus(**{name: row[name] for name in known if name in row}) for row in watches],
+        watches=decode_watches(raw.get("watches", "[]")) if "leader" in raw else [],
         roster=roster,
         members={id: roster.members[id] for id in sorted(raw["leased"]) if id in roster.members},
         work=_work(store, raw, roster) if work else Work(),
@@ -147,10 +147,6 @@ def _work(store: Store, raw: Any, roster: Roster) -> Work:
 
 
 def _jobs(store: Store, now: float) -> dict[str, JobQueue]:
-    import rq  # late, as every process of a command holds what this module imports
-
-    from oarlock.common.queue.tickets import TicketQueue
-
     prefix = f"{rq.Queue.redis_queue_namespace_prefix}{store.operator}."
     keys = sorted(key.decode() for key in store.redis.smembers(rq.Queue.redis_queues_keys))
     found = {}

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -36,6 +37,29 @@ class WatchStatus:
     alive_at: float  # Unix time of its last sign of life
     error: str = ""
     selector: str = ""
+
+
+def decode_watches(report: bytes | str) -> list[WatchStatus]:
+    known = WatchStatus.__dataclass_fields__
+    return [WatchStatus(**{name: row[name] for name in known if name in row}) for row in orjson.loads(report)]
+
+
+def read_watches(store: Store) -> list[WatchStatus] | None:
+    """What the active watcher has reported. None if there is no such watcher."""
+    report = store.redis.get(store.keys.watches)
+    return None if report is None else decode_watches(report)
+
+
+def last_watched(store: Store, kind: str, namespace: str | None) -> float:
+    """The last sign of life of a watch that has listed all of these objects, or 0."""
+    alive = _whole_watches(store.redis.get(store.keys.watches) or b"[]")
+    return max(alive.get(Scope(kind, where), 0) for where in ("", namespace or ""))
+
+
+@lru_cache(maxsize=1)
+def _whole_watches(report: bytes) -> dict[Scope, float]:
+    watches = [watch for watch in decode_watches(report) if watch.state == "watching" and not watch.selector]
+    return {Scope(watch.kind, watch.namespace): watch.alive_at for watch in watches}
 
 
 class Intake:

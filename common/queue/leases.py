@@ -5,6 +5,7 @@ import secrets
 import socket
 from collections.abc import Iterable
 
+from oarlock.common.queue import marks
 from oarlock.common.queue.store import Store
 
 
@@ -25,7 +26,7 @@ class Leases:
     def blame(self, key: str, token: str, handler: str) -> None:
         """Before `leave`: the worker was killed over this handler's `time_limit`. That is a failed try, not a crash."""
         if self._store.run("doing", {"key": key, "token": token, "excuse": True}):
-            self._store.wake([key], mark=f"overran:{handler}")
+            self._store.wake([key], mark=marks.overran(handler))
 
     def leave(self, worker: str) -> None:
         """Take back the locks and shards of a worker that will run nothing more."""

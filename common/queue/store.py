@@ -1,14 +1,12 @@
 """One operator's part of Redis: runs the scripts, and reads what anyone may read."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from importlib.resources import files
 from itertools import islice
 from typing import Any
 
 import orjson
 import redis
-from redis.exceptions import NoScriptError
 
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.queue.bodies import unpack
@@ -17,8 +15,6 @@ from oarlock.common.queue.roster import Roster
 from oarlock.common.resources import Json
 
 BATCH = 500
-
-_CONNECTION_FOR = ("EVALSHA",) if redis.VERSION < (5, 3) else ()  # older pools want a command's name, and ignore it
 
 
 class EpochChanged(OarlockError):
@@ -41,13 +37,15 @@ class Store:
         self.operator = operator
         self.redis: Any = client  # redis-py types each reply as possibly awaitable
         self.keys = Keys.of(operator)
-        self._digests: dict[str, str] = {}  # by which Redis knows each script
+        self._scripts: dict[str, Any] = {}
 
     def run(self, script: str, args: Mapping[str, Any], bulk: Iterable[bytes] = ()) -> Any:
         """Run one of the scripts in `lua/`. Arguments that are None are left out."""
         named = orjson.dumps({name: value for name, value in args.items() if value is not None})
+        if script not in self._scripts:
+            self._scripts[script] = self.redis.register_script(self.source(script))
         try:
-            return self._evaluate(script, named, *bulk)
+            return self._scripts[script](args=[named, *bulk])
         except redis.ResponseError as error:
             code, _, detail = str(error).partition(" ")
             if code == "FORMAT":
@@ -63,28 +61,6 @@ class Store:
             f" Upgrade, or stop that one and delete the keys oarlock:{self.operator}:*."
         )
 
-    def command(self, *words: str | bytes | float) -> Any:
-        """Straight on a connection: the client's layers for retries and parsing take as long as the call itself."""
-        pool = self.redis.connection_pool
-        connection = pool.get_connection(*_CONNECTION_FOR)
-        try:
-            connection.send_command(*words)
-            return connection.read_response()
-        except redis.ResponseError:
-            raise
-        except BaseException:
-            connection.disconnect()  # or a late reply would answer the next call; not every release sees to that
-            raise
-        finally:
-            pool.release(connection)
-
-    def _evaluate(self, script: str, *arguments: bytes) -> Any:
-        if script in self._digests:
-            with suppress(NoScriptError):
-                return self.command("EVALSHA", self._digests[script], 0, *arguments)
-        self._digests[script] = self.redis.script_load(self.source(script))
-        return self.command("EVALSHA", self._digests[script], 0, *arguments)
-
     def source(self, script: str) -> str:
         # With its memory full, Redis refuses pushes and lets the workers carry on, which is what frees memory.
         flags = "" if script == "push" else " flags=allow-oom"
@@ -94,7 +70,7 @@ class Store:
             [
                 f"#!lua{flags}",
                 f"local K, BANDS, FORMAT = {{{keys}}}, {{{', '.join(map(_quoted, BANDS))}}}, {FORMAT}",
-                f"local RECORD_MARK = {_quoted(f'{self.operator}.oarlock.dev/progress')}",
+                f"local RECORD_ANNOTATION = {_quoted(f'{self.operator}.oarlock.dev/progress')}",
                 "" if script == "doing" else (folder / "prelude.lua").read_text(),
                 (folder / f"{script}.lua").read_text(),
             ]
@@ -121,6 +97,17 @@ class Store:
         """The key of the object with this `object_name`, if the watcher has seen one."""
         key: bytes | None = self.redis.hget(f"{self.keys.names}{kind}", name)
         return key.decode() if key else None
+
+    def names(self, kind: str, namespace: str | None = None) -> dict[str, str]:
+        """The key for each `object_name` that the watcher has seen."""
+        found = self.redis.hscan_iter(f"{self.keys.names}{kind}", namespace and f"{namespace}/*", 4 * BATCH)
+        return {name.decode(): key.decode() for name, key in found}
+
+    def is_locked(self, key: str) -> bool:
+        return self.redis.zscore(self.keys.running, key) is not None
+
+    def is_paused(self) -> bool:
+        return bool(self.redis.hexists(self.keys.epoch, "paused"))
 
     def bodies(self, keys: Iterable[str]) -> list[Json | None]:
         """The stored body for each key. None if it is unknown, gone or no longer watched."""

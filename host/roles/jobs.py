@@ -9,6 +9,7 @@ from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect, wait_until_ready
 from oarlock.common.queue.leases import process_id
+from oarlock.common.queue.store import Store
 from oarlock.common.spool import Reporter
 from oarlock.host.code import Code
 from oarlock.host.libraries import load_client
@@ -46,11 +47,8 @@ class JobsRole(Role):
             logger.error("%s", error)
             raise SystemExit(1) from None
 
-        def new_program(options: Options) -> Program:
-            metrics = Metrics()
-            return Program(
-                registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=metrics
-            )
+        def new_program(options: Options, store: Store) -> Program:
+            return Program(registry=registry, options=options, dialect=dialect, credentials=credentials, store=store)
 
         load_client()  # or a handler that imports it late would do so in every job
         stop = link.catch_stop()

@@ -53,7 +53,9 @@ class _Horse(LeasedRole):
 class JobWorker(rq.Worker):
     """RQ keeps the books. Its own loop and fork are replaced: that quits when Redis is away, and this outlives us."""
 
-    def __init__(self, name: str, queue: str, options: Options, new_program: Callable[[Options], Program]) -> None:
+    def __init__(
+        self, name: str, queue: str, options: Options, new_program: Callable[[Options, Store], Program]
+    ) -> None:
         self._options = options
         self._new_program = new_program
         self._tickets = TicketQueue(Store(options.name, connect(options.redis)), queue)

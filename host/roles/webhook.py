@@ -2,14 +2,12 @@
 
 import logging
 import threading
-import time
 from contextlib import ExitStack, suppress
 
 from oarlock._declaring.handlers import Trigger
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
-from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
@@ -18,9 +16,8 @@ from oarlock.host.code import Code
 from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role
 from oarlock.web.admission.service import admission_handlers, serving
-from oarlock.workers.lease import Lease
-from oarlock.workers.program.program import Program, Stopped
-from oarlock.workers.runtime import Runtime
+from oarlock.workers.indices.follower import Follower
+from oarlock.workers.program.program import Program, StopRequested
 
 logger = logging.getLogger(__name__)
 
@@ -62,15 +59,15 @@ class WebhookRole(Role):
             with Reporter(self._options.spool, self.name, Metrics(), lambda: "standby"):
                 stop.wait()
             return
-        program = Program(
-            registry=registry, options=self._options, dialect=dialect, credentials=credentials, metrics=Metrics()
-        )
+        options = self._options
+        store = Store(options.name, connect(options.redis))
+        program = Program(registry=registry, options=options, dialect=dialect, credentials=credentials, store=store)
 
         def state() -> str:
             ready = self._serving and program.indices.complete
             return "stopping" if stop.is_set() else "working" if ready else "starting"
 
-        with suppress(Stopped), ExitStack() as ending:
+        with suppress(StopRequested), ExitStack() as ending:
             ending.enter_context(Reporter(self._options.spool, self.name, program.metrics, state))
             ending.callback(program.close)
             program.start(stop)
@@ -78,19 +75,16 @@ class WebhookRole(Role):
             self._serve(program, link, stop)
 
     def _serve(self, program: Program, link: Link, stop: threading.Event) -> None:
-        options = self._options
-        store = Store(options.name, connect(options.redis))
-        lease = Lease(self.name, self.name, time.time(), options.lease)  # never asked for, as nothing is claimed here
-        runtime = Runtime(program, store, Claims(store, lease.id, lease.seconds), lease)
         indexed = bool(program.registry.of(Trigger.INDEX))
         with ExitStack() as ending:
             if indexed:
-                runtime.catalog.refresh()
-                runtime.indices.start(runtime)
-                ending.callback(runtime.indices.close)
-            ending.enter_context(serving(runtime, self._code.webhook))
+                program.catalog.refresh()
+                follower = Follower(program)
+                follower.start()
+                ending.callback(follower.close)
+            ending.enter_context(serving(program, self._code.webhook))
             self._serving = True
             link.report({"serving": True})
-            while not stop.wait(1 if runtime.catalog.plan.missing else 30):
+            while not stop.wait(1 if program.catalog.plan.missing else 30):
                 if indexed:
-                    runtime.catalog.refresh()
+                    program.catalog.refresh()

@@ -25,19 +25,19 @@ from oarlock.host.supervision.supervisor import Role
 from oarlock.host.watching import watching
 from oarlock.watcher.service import Watcher
 from oarlock.workers.lease import Lease
+from oarlock.workers.passes.tickets import queues_of
 from oarlock.workers.program.dialect import Dialect
 from oarlock.workers.program.program import Program
-from oarlock.workers.worker import Worker
+from oarlock.workers.worker import Companion, Worker
 
 logger = logging.getLogger(__name__)
 
 
 def needs_of(registry: Registry, options: Options, dialect: Dialect) -> Json:
     """What the handlers need besides workers, as plain data for a supervisor that never imports them."""
-    queues = {handler.queue for handler in registry.handlers} | {options.queue}
     return {
         "watcher": not registry.of(Trigger.LOGIN),  # or else only the workers have credentials, and they watch
-        "queues": sorted(queue for queue in queues if queue),
+        "queues": queues_of(registry, options),
         "admission": _admission.needs_own_process(registry, options.affinity or dialect.affinity),
     }
 
@@ -63,13 +63,10 @@ class WorkerRole(LeasedRole):
         if stop.is_set():
             return
         link.report({"needs": needs_of(registry, options, dialect)})
-        program = Program(
-            registry=registry, options=options, dialect=dialect, credentials=credentials, metrics=Metrics()
-        )
-        worker = Worker(program, store=store, lease=lease, on_ready=lambda: link.report({"ready": True}))
-        worker.meanwhile = partial(_admission.in_worker, self._code.webhook)
-        if registry.of(Trigger.LOGIN):
-            worker.meanwhile = partial(watching, worker.meanwhile)
+        program = Program(registry=registry, options=options, dialect=dialect, credentials=credentials, store=store)
+        admitting = partial(_admission.in_worker, self._code.webhook)
+        meanwhile: list[Companion] = [watching, admitting] if registry.of(Trigger.LOGIN) else [admitting]
+        worker = Worker(program, lease, meanwhile=meanwhile, on_ready=lambda: link.report({"ready": True}))
         try:
             worker.run(stop)
         except LeaseLost:

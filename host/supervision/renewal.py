@@ -11,8 +11,7 @@ import redis
 from oarlock.common.queue.leases import Leases, process_id
 from oarlock.host.supervision.child import Child, Link
 from oarlock.host.supervision.supervisor import TICK, Role
-from oarlock.workers.deadlines import Deadline
-from oarlock.workers.lease import Lease
+from oarlock.workers.lease import Deadline, Lease
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from oarlock.common.kube.errors import ApiError
 from oarlock.common.resources import Json
 from oarlock.web.admission.review import Reviewer
 from oarlock.web.admission.webhooks import slugs
-from oarlock.workers.runtime import Runtime
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 
@@ -32,9 +32,9 @@ class _Refused(OarlockError):
 
 
 class App:
-    def __init__(self, runtime: Runtime, handlers: list[Handler], *, path: str, managed: bool) -> None:
-        self._runtime = runtime
-        self._reviewer = Reviewer(runtime)
+    def __init__(self, program: Program, handlers: list[Handler], *, path: str, managed: bool) -> None:
+        self._program = program
+        self._reviewer = Reviewer(program)
         self._managed = managed
         self._routes = {
             f"{path}/{name}": [handler for handler in handlers if handler.id == id]
@@ -59,7 +59,7 @@ class App:
     def _answer(self, environ: WSGIEnvironment) -> Json:
         path = environ["PATH_INFO"].encode("latin-1").decode(errors="replace")
         posted, handlers = environ["REQUEST_METHOD"] == "POST", self._routes.get(path)
-        if not self._runtime.indices.complete:
+        if not self._program.indices.complete:
             raise _Refused(503, "The operator's indices are still being filled.")
         if not posted and path == "/healthz":
             return {}
@@ -73,7 +73,7 @@ class App:
         if handlers is None:
             # Another release of the fleet wrote the configuration. Refusing would make each rollout an outage.
             logger.warning("Allowed a request for %.200r, a handler that this release does not have.", path)
-            warning = f"{self._runtime.options.name} did not check this: the release that answered has no such webhook"
+            warning = f"{self._program.options.name} did not check this: the release that answered has no such webhook"
             response: Json = {"allowed": True, "warnings": [warning]}
         else:
             try:

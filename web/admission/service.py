@@ -6,22 +6,20 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import redis
 
 from oarlock._declaring.handlers import Handler, Trigger
 from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
+from oarlock.common.queue.peers import Peers
 from oarlock.web.admission.app import App
-from oarlock.web.admission.peers import Peers
 from oarlock.web.admission.placement import Placement, overridden
 from oarlock.web.admission.registrar import Registrar
 from oarlock.web.admission.tls import Tls
-from oarlock.workers.runtime import Runtime
-
-if TYPE_CHECKING:
-    from oarlock.web.server import Server
+from oarlock.web.server import Server
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 
@@ -42,31 +40,31 @@ def admission_handlers(registry: Registry) -> list[Handler]:
 
 
 @contextmanager
-def serving(runtime: Runtime, flags: WebhookFlags | None = None) -> Iterator[None]:
+def serving(program: Program, flags: WebhookFlags | None = None) -> Iterator[None]:
     """Answer the API server, from threads of this process. Does nothing for a program without such handlers."""
-    handlers, options, flags = admission_handlers(runtime.program.registry), runtime.options, flags or WebhookFlags()
+    handlers, options, flags = admission_handlers(program.registry), program.options, flags or WebhookFlags()
     if not handlers:
         yield
         return
-    settings = overridden(runtime.settings.admission, dict(flags.settings))
+    settings = overridden(program.settings.admission, dict(flags.settings))
     placement = Placement.of(settings, options.name, manage=flags.dev)
     tls = Tls(settings, placement.host)
-    app = App(runtime, handlers, path=placement.path, managed=bool(placement.managed))
+    app = App(program, handlers, path=placement.path, managed=bool(placement.managed))
 
-    with _listen(app, placement, None if settings.insecure else tls, runtime) as server:
+    with _listen(app, placement, None if settings.insecure else tls, program) as server:
         ids = ", ".join(dict.fromkeys(handler.id for handler in handlers))
         logger.info("Serving admission at %s%s: %s.", server.url, placement.path, ids)
         registrar = None
         if placement.managed:
             client = placement.client(server.address.port)
-            registrar = Registrar(runtime.api, options, handlers, placement.managed, client)
+            registrar = Registrar(program.api, options, handlers, placement.managed, client)
         else:
             logger.warning(
                 "The API server calls these handlers only if a webhook configuration of yours leads here."
                 " To have one kept for you, give --webhook-service, --webhook-url or --webhook-config."
             )
-        peers, done = Peers(runtime.store, placement.managed, max(options.lease, 3 * _ROUND)), threading.Event()
-        keeper = threading.Thread(target=_keep, args=(runtime, tls, peers, registrar, done), name="webhooks")
+        peers, done = Peers(program.store, placement.managed, max(options.lease, 3 * _ROUND)), threading.Event()
+        keeper = threading.Thread(target=_keep, args=(program, tls, peers, registrar, done), name="webhooks")
         keeper.daemon = True
         keeper.start()
         try:
@@ -76,10 +74,8 @@ def serving(runtime: Runtime, flags: WebhookFlags | None = None) -> Iterator[Non
             keeper.join(options.grace / 2)  # it withdraws the webhooks while they are still answered
 
 
-def _listen(app: App, placement: Placement, tls: Tls | None, runtime: Runtime) -> "Server":
-    from oarlock.web.server import Server  # gunicorn, which only a process that serves need hold
-
-    options, deadline = runtime.options, time.monotonic() + _HANDOVER
+def _listen(app: App, placement: Placement, tls: Tls | None, program: Program) -> Server:
+    options, deadline = program.options, time.monotonic() + _HANDOVER
     while True:
         try:
             context = tls.context if tls else None
@@ -90,8 +86,8 @@ def _listen(app: App, placement: Placement, tls: Tls | None, runtime: Runtime) -
             time.sleep(0.1)
 
 
-def _keep(runtime: Runtime, tls: Tls, peers: Peers, registrar: Registrar | None, done: threading.Event) -> None:
-    while not runtime.indices.complete:
+def _keep(program: Program, tls: Tls, peers: Peers, registrar: Registrar | None, done: threading.Event) -> None:
+    while not program.indices.complete:
         if done.wait(0.1):
             return
     away = False

@@ -2,29 +2,25 @@
 
 import asyncio
 import contextvars
-import inspect
+import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oarlock._arguments.patch import Patch
 from oarlock._arguments.stopping import DaemonStoppingReason as Why
 from oarlock._declaring.handlers import Handler
-from oarlock._helpers.context import CURRENT, Call
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.resources import Json
-from oarlock.workers.program.calls import copied, try_arguments
-from oarlock.workers.program.results import log_failure, store_result
+from oarlock.workers.program.calls import Invocation, Verdict, copied, store_result
 from oarlock.workers.program.stopped import AsyncStopped, Signal, SyncStopped, is_async
-from oarlock.workers.progress.outcome import Outcome, after_failure, is_ignored
+from oarlock.workers.progress.outcome import Outcome, is_ignored
 from oarlock.workers.progress.record import BLANK, Cause
-
-if TYPE_CHECKING:
-    from oarlock.workers.subject import Subject
+from oarlock.workers.subject import Subject
 
 LEAVING = Why.OPERATOR_PAUSING | Why.OPERATOR_EXITING
 """Another process is waiting for the object."""
@@ -37,7 +33,7 @@ _POLLING = 60.0
 class Daemon:
     """`tell` is called from any thread: with what is to be written, and with nothing when its state has changed."""
 
-    def __init__(self, subject: "Subject", handler: Handler, tell: Callable[..., None]) -> None:
+    def __init__(self, subject: Subject, handler: Handler, tell: Callable[..., None]) -> None:
         self.handler = handler
         self.ended = False
         self.finished = False  # it ended of its own accord
@@ -45,16 +41,16 @@ class Daemon:
         entry = subject.record.entry(handler.id) if subject.record else BLANK
         self.entry = entry if entry.error and not entry.failed else BLANK  # a back-off goes on in the next process
         self._troubled = entry != BLANK  # the record shows a failure
-        self._runtime = subject.runtime
+        self._program = subject.program
         self._resource = subject.kind.resource
         self._logger = subject.logger
         self._tell = tell
         self._body = subject.body
         self._arguments = subject.arguments(subject.inputs, None)
-        self._signal = Signal(self._runtime.loop.loop)
+        self._signal = Signal(self._program.loop.loop)
         self._async = is_async(handler.fn)
         self._task: asyncio.Task[None] | None = None
-        self._call: Call | None = None
+        self._call = self._invocation()  # the latest try
         self._lock = threading.Lock()  # keeps a recovery from overtaking a failure
         self._recovered_at = math.inf  # this and the next are by the monotonic clock
         self._stopped_at = self._reminded_at = math.inf
@@ -72,15 +68,14 @@ class Daemon:
     def start(self) -> None:
         self._logger.info("Daemon %r starts.", self.handler.id)
         if self._async:
-            self._runtime.loop.loop.call_soon_threadsafe(self._create_task, context=contextvars.Context())
+            self._program.loop.loop.call_soon_threadsafe(self._create_task, context=contextvars.Context())
         else:
             threading.Thread(target=self._live, name=f"daemon {self.handler.id}", daemon=True).start()
 
     def show(self, body: Json) -> None:
         self._body = body
         self._arguments["body"].replace(copied(body))
-        if call := self._call:
-            call.body = body
+        self._call.body = body
 
     def stop(self, reason: Why) -> None:
         if not self.reason:
@@ -101,7 +96,7 @@ class Daemon:
             self._signal.set(Why.DAEMON_CANCELLED)
             if self._async:
                 with suppress(RuntimeError):  # the loop has closed
-                    self._runtime.loop.loop.call_soon_threadsafe(self._cancel_task)
+                    self._program.loop.loop.call_soon_threadsafe(self._cancel_task)
         elif timeout is not None and waited >= backoff + timeout:
             self._logger.warning("Daemon %r is abandoned: it still runs %.1f s after it was told to stop.", id, waited)
             self._signal.set(Why.DAEMON_ABANDONED)
@@ -117,7 +112,7 @@ class Daemon:
         """Seconds until it is cancelled, and from then until it is abandoned. None: neither happens."""
         backoff, timeout = self.handler.cancellation_backoff, self.handler.cancellation_timeout
         if timeout is None and self.reason & LEAVING:
-            grace = self._runtime.options.grace
+            grace = self._program.options.grace
             backoff = min(_LEAVING_BACKOFF, grace / 4) if backoff is None else backoff
             return backoff, grace / 2
         return backoff or 0.0, timeout
@@ -127,13 +122,7 @@ class Daemon:
         try:
             pause = self._first_pause()
             while pause is not None and not stopped.wait(pause):
-                try:
-                    with self._trying(stopped) as call:
-                        result = self._runtime.loop.call(self.handler.fn, call.arguments)
-                    self._succeeded(result)
-                    return
-                except BaseException as error:
-                    pause = self._failed(error)
+                pause = _pause_after(self._next_try(stopped).run(self._judge, self._succeeded))
         finally:
             self._end()
 
@@ -141,19 +130,7 @@ class Daemon:
         stopped = AsyncStopped(self._signal)
         pause = self._first_pause()
         while pause is not None and not await stopped.wait(pause):
-            try:
-                with self._trying(stopped) as call:
-                    result = self.handler.fn(**call.arguments)
-                    result = await result if inspect.isawaitable(result) else result
-                self._succeeded(result)
-                return
-            except GeneratorExit:
-                raise
-            except BaseException as error:
-                if isinstance(error, asyncio.CancelledError) and self._task and self._task.cancelling():
-                    self._send_patch_if_possible()
-                    return
-                pause = self._failed(error)
+            pause = _pause_after(await self._next_try(stopped).run_async(self._judge, self._succeeded))
 
     def _create_task(self) -> None:
         self._task = asyncio.create_task(self._live_async(), name=f"daemon {self.handler.id}")
@@ -175,58 +152,49 @@ class Daemon:
         try:
             seconds = float(delay(**self._arguments) if callable(delay) else delay or 0)
         except Exception as error:
-            return self._failed(error)
+            return _pause_after(self._call.fail(error, self._judge))
         self.resting = self.entry.next is not None
         return max(seconds, (self.entry.next or 0) - time.time())
 
-    @contextmanager
-    def _trying(self, stopped: SyncStopped | AsyncStopped) -> Iterator[Call]:
-        now = time.time()
-        self.entry = replace(self.entry, started=self.entry.started or now)
+    def _next_try(self, stopped: SyncStopped | AsyncStopped) -> Invocation:
+        self.entry = replace(self.entry, started=self.entry.started or time.time())
         self.resting = False
         self._recovered_at = time.monotonic() + _RECOVERED_AFTER if self._troubled else math.inf
-        arguments = {**self._arguments, **try_arguments(self.handler, self.entry, now), "stopped": stopped}
-        self._call = Call(self.handler, arguments, self._runtime.services, self._resource, self._body)
-        token = CURRENT.set(self._call)
-        try:
-            yield self._call
-        finally:
-            with suppress(ValueError):  # an abandoned task is closed from another context
-                CURRENT.reset(token)
-            with self._lock:
-                self._recovered_at = math.inf
+        self._call = self._invocation(stopped=stopped)
+        return self._call
+
+    def _invocation(self, **further: Any) -> Invocation:
+        arguments = self._arguments | further
+        return self._program.invocation(self.handler, arguments, self._resource, self._body, entry=self.entry)
+
+    def _end_try(self) -> None:
+        with self._lock:
+            self._recovered_at = math.inf
 
     def _succeeded(self, result: Any) -> None:
+        self._end_try()
         store_result(self._arguments["patch"], self.handler, result)
         self._send_patch()
         self._clear_trouble()
-        self._count("succeeded")
 
-    def _failed(self, error: BaseException) -> float | None:
-        """Returns the seconds until the next try, if there is one."""
-        handler, now = self.handler, time.time()
-        message, secret = self._runtime.services.explain(self._resource, self._body, error)
+    def _judge(self, error: BaseException, message: str) -> Verdict:
+        if isinstance(error, GeneratorExit) and self._async:
+            raise error  # the task was abandoned, and is being closed
+        self._end_try()
         self._send_patch_if_possible()
-        pause = None
-        if is_ignored(handler, error):
-            what, counted = "failed, which it ignores", "ignored"
+        if isinstance(error, asyncio.CancelledError) and self._task and self._task.cancelling():
+            raise error
+        who = f"Daemon {self.handler.id!r}"
+        if is_ignored(self.handler, error):
             self._clear_trouble()
-        elif self.reason:
-            what, counted = "failed while it was stopping", "ignored"
-        else:
-            entry, backoff = replace(self.entry, owed=Cause.DAEMON), self._runtime.settings.backoff
-            self.entry = entry = after_failure(handler, entry, error, message, now=now, default_backoff=backoff)
-            self._troubled = True
-            self._tell(Outcome(handler.id, entry))
-            self.resting = True
-            what, counted, message = "failed for good", "failed", entry.error or message
-            if entry.next is not None:
-                pause = max(entry.next - now, 0.0)
-                what, counted = f"failed, and is tried again in {pause:.1f} s", "retrying"
-                self._runtime.metrics.retries.labels(self._resource.id).inc()
-        log_failure(self._logger, error, f"Daemon {handler.id!r} {what}: {message}", secret=secret, final=pause is None)
-        self._count(counted)
-        return pause
+            return Verdict("ignored", f"{who} failed, which it ignores: {message}")
+        if self.reason:
+            return Verdict("ignored", f"{who} failed while it was stopping: {message}", level=logging.ERROR)
+        verdict = self._call.retry(who, replace(self.entry, owed=Cause.DAEMON), error, message)
+        self.entry, self._troubled = verdict.entry, True
+        self._tell(Outcome(self.handler.id, self.entry))
+        self.resting = True
+        return verdict
 
     def _send_patch(self) -> None:
         """Apart from the entry, so that a patch which the API server rejects does not take that with it."""
@@ -238,7 +206,7 @@ class Daemon:
         try:
             self._send_patch()
         except NotJson as error:
-            message, _ = self._runtime.services.explain(self._resource, self._body, error)
+            message, _ = self._program.services.secrets.explain(self._resource, self._body, error)
             self._logger.error("The patch of daemon %r is dropped: %s", self.handler.id, message)
 
     def _clear_trouble(self) -> None:
@@ -246,5 +214,7 @@ class Daemon:
             self._troubled = False
             self._tell(Outcome(self.handler.id, BLANK))
 
-    def _count(self, outcome: str) -> None:
-        self._runtime.metrics.handler_calls.labels(self._resource.id, self.handler.id, outcome).inc()
+
+def _pause_after(verdict: Verdict) -> float | None:
+    """The seconds until the next try, if there is one."""
+    return None if verdict.entry.next is None else max(verdict.entry.next - time.time(), 0.0)

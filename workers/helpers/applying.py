@@ -2,6 +2,7 @@
 
 Each write to a child leaves a receipt in its parent's notes: the child's `uid` and `version`, and salted digests of
 what was `sent` and what was `stored`. While both digests still hold, applying again would change nothing.
+The receipt of a new child is `awaited` until the child's own first pass has requeued the parent.
 """
 
 import hashlib
@@ -9,6 +10,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import orjson
 
@@ -28,6 +30,13 @@ _MOST_RECEIPTS = 4096
 _PRUNED_FOR = 600.0  # far longer than a watch that counts as alive can lag
 _SERVERS_OWN = ("resourceVersion", "uid", "generation", "creationTimestamp", "managedFields", "selfLink")
 _NOT_PLAIN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+
+class Awaited(NamedTuple):
+    uid: str
+    kind: str
+    reconciler: str
+    since: float
 
 
 class Applier:
@@ -100,6 +109,17 @@ class Applier:
         if adopt:
             append_owner_reference(manifest, _checked_owner(call, what, namespace))
         return resource, manifest
+
+
+def awaited_children(receipts: dict[str, Json]) -> dict[str, Awaited]:
+    """By the key of their receipt."""
+    return {
+        key: Awaited(receipt["uid"], *receipt["awaited"]) for key, receipt in receipts.items() if "awaited" in receipt
+    }
+
+
+def stop_awaiting(receipts: dict[str, Json], key: str) -> None:
+    del receipts[key]["awaited"]
 
 
 def _checked_owner(call: Call, what: str, namespace: str | None) -> Json:

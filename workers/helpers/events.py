@@ -1,20 +1,25 @@
-"""Posts Kubernetes Events from a thread of its own. They are best effort: merged, rationed, and dropped if need be."""
+"""Kubernetes Events. They are best effort: merged, rate-limited, and dropped if need be."""
 
 import logging
 import os
 import re
-import secrets
 import socket
 import threading
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from secrets import token_hex
 from typing import Any, NamedTuple
 
+from oarlock._helpers.context import CURRENT
+from oarlock._helpers.events import set_poster
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound
+from oarlock.common.logs import objects_logger
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.helpers.secrecy import Secrets, scrub
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +36,45 @@ _FLUSH = 2.0
 
 _EVENTS = Resource("", "v1", "events")
 _DELAY = re.compile(r"again in [\d.]+ s")  # each retry names another delay, and is still the same news
+
+
+class EventRecorder:
+    """Makes Events of what handlers post and of objects' log lines, without any Secret's data."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._events = Events()
+        self._level: int | None = None
+
+    def start(self, api: Api, operator: str, level: int | None) -> None:
+        self._level = level
+        self._events.start(api, operator)
+        set_poster(self.post)
+        # A filter, since a logging handler would keep Python from printing these lines where logging is not set up.
+        objects_logger().addFilter(self)
+
+    def close(self) -> None:
+        if self in objects_logger().filters:
+            objects_logger().removeFilter(self)
+            set_poster(None)
+        self._events.close()
+
+    def post(self, reference: Json, *, type: str, reason: str, message: str) -> None:
+        texts = [self._secrets.scrubbed(reference.get("uid", ""), str(text)) for text in (reason, message)]
+        if (call := CURRENT.get(None)) and call.body:
+            texts = [self._secrets.scrubbed(call.body["metadata"].get("uid", ""), text) for text in texts]
+            if call.resource and call.resource.secret:
+                texts = [scrub(text, call.body) for text in texts]
+        reason, message = texts
+        self._events.post(reference, type=type, reason=reason, message=message)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        about, level = getattr(record, "object", None), record.levelno
+        if self._level is not None and level >= self._level and isinstance(about, dict) and about.get("uid"):
+            type = "Error" if level >= logging.ERROR else "Warning" if level >= logging.WARNING else "Normal"
+            with suppress(Exception):  # logging itself reports a line that cannot be formatted
+                self.post(about, type=type, reason="Logging", message=record.getMessage())
+        return True
 
 
 class _Key(NamedTuple):
@@ -52,9 +96,7 @@ class _Series:
     stored: bool = False
 
 
-class _Ration:
-    """A token bucket."""
-
+class _TokenBucket:
     def __init__(self, rate: float, burst: int) -> None:
         self._step, self._slack = 1 / rate, (burst - 1) / rate
         self._full_at = 0.0
@@ -68,7 +110,7 @@ class _Ration:
 
 
 class Events:
-    """What is posted before `start` waits for it."""
+    """Sends Events from a thread of its own. Those that are posted before `start` wait for it."""
 
     def __init__(self) -> None:
         self._api: Api | None = None
@@ -126,9 +168,9 @@ class Events:
         self._waiting: OrderedDict[object, dict[_Key, _Series]] = OrderedDict()  # by object; they take turns
         self._size = 0
         self._series: dict[_Key, _Series] = {}  # least recent first, like the next two
-        self._rations: dict[object, _Ration] = {}
+        self._buckets: dict[object, _TokenBucket] = {}
         self._forbidden: dict[str, float] = {}  # namespace -> until when nothing is sent there
-        self._ration = _Ration(_PER_SECOND, _BURST)
+        self._bucket = _TokenBucket(_PER_SECOND, _BURST)
         self._thread: threading.Thread | None = None
         self._closing = False
         self._closed = threading.Event()
@@ -146,18 +188,18 @@ class Events:
                 self._say_once(type(error).__name__, f"An Event cannot be posted: {error}")
 
     def _take(self) -> tuple[_Key, _Series] | None:
-        """Wait for the next one that the rations allow. None once closed."""
+        """Wait for the next one that the rate limits allow. None once closed."""
         with self._changed:
             while self._waiting or not self._closing:
                 now, soonest = time.monotonic(), None
                 for about, queue in self._waiting.items():
-                    ration = self._rations.get(about) or _Ration(_PER_OBJECT_SECOND, MOST_PER_OBJECT)
-                    at = max(ration.ready_at, self._ration.ready_at)
+                    bucket = self._buckets.get(about) or _TokenBucket(_PER_OBJECT_SECOND, MOST_PER_OBJECT)
+                    at = max(bucket.ready_at, self._bucket.ready_at)
                     if at <= now or self._closing:
-                        ration.spend(now)
-                        self._ration.spend(now)
-                        self._rations[about] = self._rations.pop(about, ration)
-                        _trim(self._rations)
+                        bucket.spend(now)
+                        self._bucket.spend(now)
+                        self._buckets[about] = self._buckets.pop(about, bucket)
+                        _trim(self._buckets)
                         key = next(iter(queue))
                         series = queue.pop(key)
                         self._size -= 1
@@ -227,7 +269,7 @@ class Events:
 def _new_name(reference: Json) -> str:
     """Some kinds allow names that an Event may not have."""
     stem = re.sub("[^a-z0-9]+", "-", str(reference.get("name", "")).lower())[:200].strip("-")
-    return f"{stem or 'event'}.{secrets.token_hex(8)}"
+    return f"{stem or 'event'}.{token_hex(8)}"
 
 
 def _text(value: object) -> str:

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
 
 import orjson
 import redis
@@ -17,8 +16,9 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.namespaces import is_literal, matches
 from oarlock.common.queue.bodies import is_newer
+from oarlock.common.queue.intake import last_watched
 from oarlock.common.queue.keys import object_name
-from oarlock.common.queue.store import BATCH, Store
+from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json, Resource
 
 EVERYWHERE = "*"
@@ -28,11 +28,11 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 
 
 class Reader:
-    """`store` is None in a process that has no Redis."""
+    """`store` is None in a command that has no Redis."""
 
-    def __init__(self, api: Api) -> None:
-        self.store: Store | None = None
-        self.namespaces: Sequence[str] = ()  # those that the operator serves
+    def __init__(self, api: Api, store: Store | None, namespaces: Sequence[str]) -> None:
+        self._store = store
+        self.namespaces = namespaces  # those that the operator serves
         self._api = api
         self._lock = threading.Lock()
         self._secrets: dict[str, tuple[str, bytes]] = {}  # UID -> version, body. Redis has only their versions
@@ -78,12 +78,12 @@ class Reader:
 
     def _stored(self, call: Call, resource: Resource, namespace: str | None, name: str | None) -> list[Json] | None:
         """One object, or all in a namespace. None if Redis cannot say."""
-        store = self.store
+        store = self._store
         with suppress(redis.RedisError):
             if store is None or not _is_watched(store, resource, namespace):
                 return None
             if name is None:
-                keys = list(names_in(store, resource, namespace).values())
+                keys = list(store.names(resource.id, namespace).values())
             else:
                 keys = [key] if (key := store.find(resource.id, object_name(namespace, name))) else []
             bodies = {_name(body): body for body in store.bodies(keys) if body}
@@ -111,22 +111,8 @@ def receipt_key(resource: Resource, namespace: str | None, name: str) -> str:
     return f"{resource.id}/{object_name(namespace, name)}"
 
 
-def names_in(store: Store, resource: Resource, namespace: str | None) -> dict[str, str]:
-    """The key for each `object_name` that Redis knows."""
-    found = store.redis.hscan_iter(f"{store.keys.names}{resource.id}", namespace and f"{namespace}/*", 4 * BATCH)
-    return {name.decode(): key.decode() for name, key in found}
-
-
 def _is_watched(store: Store, resource: Resource, namespace: str | None) -> bool:
-    alive = _whole_watches(store.redis.get(store.keys.watches) or b"[]")
-    return time.time() - max(alive.get((resource.id, where), 0) for where in ("", namespace or "")) < _LONGEST_SILENCE
-
-
-@lru_cache(maxsize=1)
-def _whole_watches(report: bytes) -> dict[tuple[str, str], float]:
-    """The last sign of life of each watch that has listed, and that leaves nothing out."""
-    watches = [watch for watch in orjson.loads(report) if watch["state"] == "watching" and watch.get("selector") == ""]
-    return {(watch["kind"], watch["namespace"]): watch["alive_at"] for watch in watches}
+    return time.time() - last_watched(store, resource.id, namespace) < _LONGEST_SILENCE
 
 
 def _has_caught_up(

@@ -1,12 +1,43 @@
-"""Keeps a Secret's data out of what is said about a handler's failure."""
+"""Keeps a Secret's data out of logs, records and Events."""
 
 import base64
 import binascii
+import threading
+import traceback
 from collections.abc import Iterator
 
-from oarlock.common.resources import Json
+from oarlock.common.resources import Json, Resource
+from oarlock.workers.progress.outcome import describe
 
 _SHORTEST = 4  # anything shorter is in every message
+_MOST_READERS = 256
+
+
+class Secrets:
+    """The Secrets that each object's handlers have been given, so that what is said about it can be scrubbed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._given: dict[str, dict[str, Json]] = {}  # an object's UID -> its Secrets, by their UID
+
+    def withhold(self, reader: Json, secret: Json) -> None:
+        uid = reader["metadata"].get("uid", "")
+        with self._lock:
+            kept = {"data": dict(secret.get("data") or {}), "metadata": {}}
+            self._given[uid] = {**self._given.pop(uid, {}), secret["metadata"]["uid"]: kept}
+            if len(self._given) > _MOST_READERS:
+                del self._given[next(iter(self._given))]
+
+    def scrubbed(self, uid: str, text: str) -> str:
+        for secret in self._given.get(uid, {}).values():
+            text = scrub(text, secret)
+        return text
+
+    def explain(self, resource: Resource, body: Json, error: BaseException) -> tuple[str, bool]:
+        """The scrubbed message of an error in an object's handler, and whether its trace may hold a Secret's data."""
+        uid, trace = body["metadata"].get("uid", ""), "".join(traceback.format_exception(error))
+        message = scrub(describe(error), body) if resource.secret else describe(error)
+        return self.scrubbed(uid, message), resource.secret or self.scrubbed(uid, trace) != trace
 
 
 def scrub(text: str, secret: Json) -> str:

@@ -1,61 +1,42 @@
 """What the runtime does on behalf of handlers."""
 
 import builtins
-import traceback
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from oarlock._declaring.handlers import Handler
 from oarlock._helpers.context import Call
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.discovery import Discovery
-from oarlock.common.resources import Json, Resource
+from oarlock.common.options import Options
+from oarlock.common.queue.store import Store
+from oarlock.common.resources import Json
 from oarlock.workers.helpers.applying import Applier
+from oarlock.workers.helpers.events import EventRecorder
 from oarlock.workers.helpers.reading import Reader, place
-from oarlock.workers.helpers.reporting import EventFeed
-from oarlock.workers.program.links import link_handlers
-from oarlock.workers.program.results import safe_message
-
-if TYPE_CHECKING:
-    from oarlock.workers.runtime import Runtime
+from oarlock.workers.helpers.secrecy import Secrets
 
 
 class Services:
-    """It is made before the startup handlers run, started once there is an `Api`, and bound if there is a Redis."""
+    """Until `start`, which follows the startup and login handlers, it can only post Events."""
 
     def __init__(self) -> None:
-        self._feed = EventFeed()
+        self.secrets = Secrets()
+        self._events = EventRecorder(self.secrets)
         self._started = False
 
-    def start(self, api: Api, operator: str, settings: Settings) -> None:
-        self._feed.start(api, operator, settings.events_level)
+    def start(self, api: Api, store: Store | None, options: Options, settings: Settings) -> None:
+        self._events.start(api, options.name, settings.events_level)
         self._discovery = Discovery(api)
-        self._reader = Reader(api)
-        self._applier = Applier(api, self._discovery, self._reader, operator)
+        self._reader = Reader(api, store, options.namespaces)
+        self._applier = Applier(api, self._discovery, self._reader, options.name)
         self._started = True
 
-    def bind(self, runtime: "Runtime") -> builtins.list[Handler]:
-        """Returns the runtime's own handlers, which have the kinds in `owns=` and `watches=` watched."""
-        self._reader.store, self._reader.namespaces = runtime.store, runtime.options.namespaces
-        return link_handlers(runtime.program.registry.handlers)
-
     def close(self) -> None:
-        self._feed.close()
+        self._events.close()
 
     def post_event(self, reference: Json, *, type: str, reason: str, message: str) -> None:
-        self._feed.post(reference, type=type, reason=reason, message=message)
-
-    def scrubbed(self, uid: str, text: str) -> str:
-        """The text without the data of the Secrets that this object's handlers have been given."""
-        return self._feed.scrubbed(uid, text)
-
-    def explain(self, resource: Resource, body: Json, error: BaseException) -> tuple[str, bool]:
-        """A handler's error without the data of any Secret that it has seen, and whether its trace may hold some."""
-        uid, trace = body["metadata"].get("uid", ""), "".join(traceback.format_exception(error))
-        message = self.scrubbed(uid, safe_message(resource, body, error))
-        return message, resource.secret or self.scrubbed(uid, trace) != trace
+        self._events.post(reference, type=type, reason=reason, message=message)
 
     def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool) -> Json:
         self._require_start("apply")
@@ -91,5 +72,5 @@ class Services:
 
     def _handed(self, call: Call, body: Json) -> Json:
         if call.body and (body.get("apiVersion"), body.get("kind")) == ("v1", "Secret"):
-            self._feed.withhold(call.body, body)
+            self.secrets.withhold(call.body, body)
         return body

@@ -4,80 +4,35 @@ import logging
 import threading
 import time
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
 
-import orjson
 import redis
 
-from oarlock._declaring.handlers import Trigger
-from oarlock._declaring.registry import Registry
 from oarlock.common.errors import OarlockError
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.kube.namespaces import matches
 from oarlock.common.plan import PlannedKind
-from oarlock.common.queue.keys import FORMAT
-from oarlock.common.queue.store import BATCH
+from oarlock.common.queue.feed import Feed, Incomplete
 from oarlock.common.resources import Json
 from oarlock.workers.indices.indexer import Indexer
 from oarlock.workers.program.kinds import Kind
-from oarlock.workers.program.tables import Table
-
-if TYPE_CHECKING:
-    from oarlock.workers.runtime import Runtime
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 
 _RETRY = 0.2
-_BLOCK_MS = 500
+_BLOCK = 0.5
 _QUIET = 3.0  # seconds of waiting that are not worth a warning
 _REMIND = 30.0
-_ARGUMENTS = {"annotations", "body", "labels", "logger", "memo", "meta", "name", "namespace", "patch", "resource"}
-_ARGUMENTS |= {"param", "retry", "runtime", "spec", "started", "status", "uid"}
 
 
-class _NotYet(OarlockError):
-    """Redis does not hold everything."""
+class Follower:
+    """It has a thread of its own, so it needs no pass thread to be free. Without indices it does nothing."""
 
-
-class Indices:
-    def __init__(self, registry: Registry) -> None:
-        self._tables = {handler.id: Table() for handler in registry.of(Trigger.INDEX)}
-        self.views: dict[str, Any] = {id: table.view for id, table in self._tables.items()}  # the handlers' arguments
-        self.complete = not self._tables  # they have been filled; until then, nothing is claimed
-        self._follower: _Follower | None = None
-        for id in sorted(self._tables.keys() & _ARGUMENTS):
-            logger.warning("No handler gets the index %r, as an argument has that name. Give it another id=.", id)
-
-    def start(self, runtime: "Runtime") -> None:
-        """Begin to fill them, from the kinds in the runtime's catalog. Never blocks."""
-        if self._tables and self._follower is None:
-            self._follower = _Follower(runtime, Indexer(runtime, self._tables), self)
-            threading.Thread(target=self._follower.run, name="indices", daemon=True).start()
-
-    def catch_up(self, feed: int) -> None:
-        """Block until they are complete, and as new as this position of the feed. Called before each pass."""
-        if self._tables:
-            assert self._follower, "the indices have not been started"
-            self._follower.catch_up(feed)
-
-    def notice(self, key: str, body: Json) -> None:
-        """A pass has got this from the API server, perhaps ahead of the watcher."""
-        if self._follower:
-            self._follower.notice(key, body)
-
-    def close(self) -> None:
-        if self._follower:
-            self._follower.close()
-
-
-class _Follower:
-    """It has a thread of its own, so it needs no pass thread to be free."""
-
-    def __init__(self, runtime: "Runtime", indexer: Indexer, indices: Indices) -> None:
-        self._runtime = runtime
-        self._store = runtime.store
-        self._indexer = indexer
-        self._indices = indices
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._store = program.store
+        self._feed = Feed(program.store)
+        self._indexer = Indexer(program)
         self._closed = threading.Event()
         self._progress = threading.Condition()
         self._epoch = ""  # that of the last snapshot
@@ -85,29 +40,24 @@ class _Follower:
         self._position = -1  # in the feed; negative while a snapshot is due
         self._begun = self._finished = 0  # rounds; one that finishes has seen all that was in Redis when it began
 
-    def run(self) -> None:
-        complain_at = time.monotonic() + _QUIET
-        while not self._closed.is_set():
-            try:
-                self._round()
-                complain_at = time.monotonic() + _QUIET
-                self._store.redis.xread({self._store.keys.feed: f"0-{self._position}"}, count=1, block=_BLOCK_MS)
-            except Exception as error:
-                if time.monotonic() >= complain_at and not self._closed.is_set():
-                    complain_at = time.monotonic() + _REMIND
-                    trace = not isinstance(error, _NotYet | ApiError | redis.RedisError)
-                    logger.warning("Handlers wait, as the indices are incomplete: %s", error, exc_info=trace)
-                self._closed.wait(_RETRY)
+    def start(self) -> None:
+        """Begin to fill the indices, from the kinds in the program's catalog. Never blocks."""
+        if self._program.indices.tables:
+            threading.Thread(target=self._run, name="indices", daemon=True).start()
 
-    def catch_up(self, feed: int) -> None:
+    def catch_up(self, epoch: str, position: int) -> None:
+        """Block until the indices are complete, and as new as this position of the feed. Called before each pass."""
+        if not self._program.indices.tables:
+            return
         with self._progress:
             begun = self._begun  # a position from another epoch may never be reached
-            while not (self._has(feed) or (self._finished > begun and self._kinds == self._wanted())):
+            while not (self._kinds == self._wanted() and (self._has(epoch, position) or self._finished > begun)):
                 if self._closed.is_set():
                     raise OarlockError("this process is stopping, and its indices are incomplete")
                 self._progress.wait()
 
     def notice(self, key: str, body: Json) -> None:
+        """A pass has got this body from the API server, perhaps ahead of the watcher."""
         if key in self._indexer.versions and self._indexer.lacks(key, body):
             self._indexer.put(self._kind_of(key), key, body, only_known=True)
 
@@ -116,18 +66,32 @@ class _Follower:
             self._closed.set()
             self._progress.notify_all()
 
-    def _has(self, feed: int) -> bool:
-        return self._position >= feed and self._epoch == self._runtime.claims.epoch and self._kinds == self._wanted()
+    def _run(self) -> None:
+        complain_at = time.monotonic() + _QUIET
+        while not self._closed.is_set():
+            try:
+                self._round()
+                complain_at = time.monotonic() + _QUIET
+                self._feed.wait(self._position, _BLOCK)
+            except Exception as error:
+                if time.monotonic() >= complain_at and not self._closed.is_set():
+                    complain_at = time.monotonic() + _REMIND
+                    trace = not isinstance(error, Incomplete | ApiError | redis.RedisError)
+                    logger.warning("Handlers wait, as the indices are incomplete: %s", error, exc_info=trace)
+                self._closed.wait(_RETRY)
+
+    def _has(self, epoch: str, position: int) -> bool:
+        return self._position >= position and self._epoch == epoch
 
     def _wanted(self) -> dict[str, PlannedKind]:
-        return {id: kind for id, kind in self._runtime.catalog.plan.by_kind.items() if kind.indexed}
+        return {id: kind for id, kind in self._program.catalog.plan.by_kind.items() if kind.indexed}
 
     def _kind_of(self, key: str) -> Kind:
-        return self._runtime.catalog.kinds[key.partition("/")[0]]
+        return self._program.catalog.kinds[key.partition("/")[0]]
 
     def _round(self) -> None:
         self._begun += 1
-        (epoch, head), wanted = self._head(), self._wanted()
+        (epoch, head), wanted = self._feed.head(), self._wanted()
         if epoch != self._epoch or wanted != self._kinds or not self._follow(epoch, head):
             self._position = -1
             self._snapshot(epoch, wanted)
@@ -137,38 +101,28 @@ class _Follower:
             self._read(epoch, due, force=True)
         with self._progress:
             self._finished = self._begun
-            self._indices.complete = True
+            self._program.indices.complete = True
             self._progress.notify_all()
-
-    def _head(self) -> tuple[str, int]:
-        epoch, feed, format = self._store.redis.hmget(self._store.keys.epoch, "id", "feed", "format")
-        if epoch is None:
-            raise _NotYet("Redis is empty. Are a watcher and a worker running?")
-        if int(format) > FORMAT:  # a webhook's process joins no epoch, so nothing else would tell it
-            raise _NotYet(self._store.later_format(int(format)))
-        return epoch.decode(), int(feed or 0)
 
     def _follow(self, epoch: str, head: int) -> bool:
         """Read the feed up to `head`. False if some of it has expired or been cut off."""
         while 0 <= self._position < head:
-            first = f"0-{self._position + 1}"
-            entries = self._store.redis.xrange(self._store.keys.feed, first, "+", count=BATCH)
-            if not entries or entries[0][0].decode() != first:
+            keys = self._feed.after(self._position)
+            if not keys:
                 logger.info("The indices have fallen too far behind, and are built again.")
                 return False
-            keys = dict.fromkeys(fields[b"key"].decode() for _, fields in entries)
-            self._read(epoch, [key for key in keys if key.partition("/")[0] in self._kinds])
+            self._read(epoch, [key for key in dict.fromkeys(keys) if key.partition("/")[0] in self._kinds])
             with self._progress:
-                self._position += len(entries)
+                self._position += len(keys)
                 self._progress.notify_all()
         return self._position >= 0
 
     def _snapshot(self, epoch: str, kinds: dict[str, PlannedKind]) -> None:
         """In place, so that daemons never see an index emptied, and an unchanged object costs no call."""
-        self._require_listed(kinds)
+        self._feed.require_listed({id: kind.selector for id, kind in kinds.items()}, self._program.options.namespaces)
         seen: set[str] = set()
         for scope in self._store.scopes():
-            if scope.kind in kinds and matches(self._runtime.options.namespaces, scope.namespace):
+            if scope.kind in kinds and matches(self._program.options.namespaces, scope.namespace):
                 whole = self._list_secrets(kinds[scope.kind], scope.namespace)
                 for keys in self._store.members(scope):
                     self._read(epoch, keys, whole=whole)
@@ -176,24 +130,11 @@ class _Follower:
         # One that was missed may only have gone from one scope to another, so each is looked up.
         self._read(epoch, self._indexer.versions.copy().keys() - seen)
 
-    def _require_listed(self, kinds: dict[str, PlannedKind]) -> None:
-        keys, namespaces = self._store.keys, set(self._runtime.options.namespaces)
-        raw, report = self._store.redis.mget(keys.listed, keys.watches)
-        listed = orjson.loads(raw or "{}")
-        for id, kind in kinds.items():
-            selector, patterns = listed.get(id, (None, ()))
-            if selector in ("", kind.selector) and (not patterns or (namespaces and namespaces <= set(patterns))):
-                continue
-            if report is None:
-                raise _NotYet("no watcher is running.")
-            errors = [w["error"] for w in orjson.loads(report) if w["kind"] in (id, "namespaces") and w["error"]]
-            raise _NotYet(f"the watcher has not listed {id}" + (f": {errors[0]}." if errors else " yet."))
-
     def _list_secrets(self, kind: PlannedKind, namespace: str) -> dict[str, Json]:
         """Redis has only their identity. One list saves a GET for each."""
         if not kind.resource.secret:
             return {}
-        pages = self._runtime.api.pages(kind.resource, namespace, selector=kind.selector)
+        pages = self._program.api.pages(kind.resource, namespace, selector=kind.selector)
         return {item["metadata"]["uid"]: item for items, _ in pages for item in items}
 
     def _read(
@@ -201,10 +142,10 @@ class _Follower:
     ) -> None:
         """Bring these objects up to what Redis has."""
         bodies = self._store.bodies(keys)
-        if self._head()[0] != epoch:
-            raise _NotYet("Redis has been emptied or replaced.")
+        if self._feed.head()[0] != epoch:
+            raise Incomplete("Redis has been emptied or replaced.")
         for key, body in zip(keys, bodies, strict=True):
-            if body is None or not matches(self._runtime.options.namespaces, body["metadata"].get("namespace")):
+            if body is None or not matches(self._program.options.namespaces, body["metadata"].get("namespace")):
                 self._indexer.remove(key)
                 continue
             # After a restore of etcd, the truth has a lower version than what was indexed.
@@ -221,7 +162,7 @@ class _Follower:
         metadata = identity["metadata"]
         body = listed.get(metadata["uid"])
         if body is None or body["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
-            body = self._runtime.api.get(kind.resource, metadata.get("namespace"), metadata["name"])
+            body = self._program.api.get(kind.resource, metadata.get("namespace"), metadata["name"])
         if body is None or body["metadata"]["uid"] != metadata["uid"]:
             return None
         body["metadata"].pop("managedFields", None)

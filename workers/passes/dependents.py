@@ -1,133 +1,163 @@
-"""The last step of a pass: make due the reconcilers that own or watch its object."""
+"""`owns=` and `watches=`: requeues the reconcilers of the objects that depend on a pass's object."""
 
+import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import orjson
 import redis
 
-from oarlock._declaring.handlers import Handler
-from oarlock._helpers.context import CURRENT, Call
-from oarlock.common.queue.claims import Release
-from oarlock.common.queue.keys import object_key
+from oarlock._declaring.handlers import Ref
+from oarlock.common.errors import UsageError
+from oarlock.common.queue import marks
+from oarlock.common.queue.keys import object_key, object_name
 from oarlock.common.queue.store import BATCH
 from oarlock.common.resources import Json, Resource
-from oarlock.workers.helpers.reading import names_in
-from oarlock.workers.passes.attempt import report
-from oarlock.workers.program import links
-from oarlock.workers.program.calls import object_arguments
-from oarlock.workers.progress.notes import Notes
-from oarlock.workers.progress.outcome import backoff
-from oarlock.workers.progress.record import State
+from oarlock.common.selectors import Selector
+from oarlock.workers.helpers.applying import awaited_children, stop_awaiting
+from oarlock.workers.program.calls import Verdict
+from oarlock.workers.program.kinds import Dependency
+from oarlock.workers.progress.notes import Notes, Requeued
+from oarlock.workers.progress.outcome import backoff, describe
 from oarlock.workers.subject import Subject
 
-_GONE = "gone"
+_GONE = "gone"  # in place of a version
 _ECHO = 10.0  # seconds in which a new child should have come back through its watch
 
 
-def pass_on(subject: Subject, release: Release) -> None:
-    """What cannot be done now brings another pass, so that no change is lost."""
-    if subject.kind.links:
-        _Poking(subject, release).perform()
-    if not release.gone:
-        _await_children(subject, release)
+class Followup(NamedTuple):
+    """What could not be done now. It brings another pass, so that no change is lost."""
+
+    after: float = math.inf  # seconds until that pass
+    failure: str | None = None
 
 
-class _Poking:
-    def __init__(self, subject: Subject, release: Release) -> None:
-        self.subject = subject
-        self.release = release
-        self.runtime = subject.runtime
-        self.version = _GONE if release.gone else subject.claim.version
-        self.body: Json = subject.body
+NOTHING = Followup()
 
-    def perform(self) -> None:
-        subject, release, notes = self.subject, self.release, self.subject.notes
-        secret = subject.kind.resource.secret
-        # A reconciler reads from Redis, so it is told only of what Redis holds already.
-        if release.gone and not release.forget:
-            return  # the watcher's word is yet to come
-        if not release.gone and secret and not subject.fetched:
-            return  # the pass was cut short, and is repeated
-        if not release.gone and subject.version != self.version:
-            self.body = subject.body if secret else orjson.loads(subject.claim.body)
-            _again(release, 0.0)
 
-        notes.linked = {link.id: notes.linked[link.id] for link in subject.kind.links if link.id in notes.linked}
-        failed = [link for link in subject.kind.links if not self._follow(link)]
-        notes.link_failures = notes.link_failures + 1 if failed else 0
-        if failed:
-            _again(release, backoff(notes.link_failures, longest=60))
-            release.forget = False
-            if release.state in (None, State.READY):
-                release.state, release.reason = State.RETRYING, f"its change cannot be passed on: {failed[0].id}"
+def requeue(subject: Subject, *, gone: bool) -> Followup:
+    followup = _requeue_all(subject, gone) if subject.kind.dependencies else NOTHING
+    if gone or not subject.notes.receipts:
+        return followup
+    return followup._replace(after=min([followup.after, *_await_children(subject)]))
 
-    def _follow(self, handler: Handler) -> bool:
-        subject, reconciler = self.subject, handler.param.reconciler
-        version, former = subject.notes.linked.get(handler.id, ("", []))
-        if version == self.version:
-            return True
-        parents = [kind.resource for kind in self.runtime.catalog.kinds.values() if reconciler in kind.handlers]
-        try:
-            keys = sorted(set(self._targets(handler, parents)))
-            everyone = sorted({*keys, *former})
-            # What a list has brought waits behind the rest of that list, so that its reconciler runs once for all.
-            band = "fresh" if subject.claim.band == "fresh" else "resync"
-            for start in range(0, len(everyone), BATCH):
-                self.runtime.store.wake(everyone[start : start + BATCH], mark=f"poke:{reconciler.id}", band=band)
-        except BaseException as error:
-            report(subject, error, f"Its change cannot be passed on to {reconciler.id!r}, and that is tried again")
-            return False
-        subject.notes.linked[handler.id] = [self.version, keys]
+
+def _requeue_all(subject: Subject, gone: bool) -> Followup:
+    notes, dependencies, secret = subject.notes.dependents, subject.kind.dependencies, subject.kind.resource.secret
+    if secret and not (gone or subject.fetched):
+        return NOTHING  # the pass was cut short, and is repeated
+    version, body, after = _GONE if gone else subject.claim.version, subject.body, math.inf
+    if not gone and subject.version != version:
+        # A reconciler reads from Redis, so it is told only of what Redis holds already. The next pass tells the rest.
+        body, after = subject.body if secret else orjson.loads(subject.claim.body), 0.0
+
+    notes.requeued = {each.id: notes.requeued[each.id] for each in dependencies if each.id in notes.requeued}
+    failed = [each for each in dependencies if not _requeue_one(subject, each, body, version)]
+    notes.failures = notes.failures + 1 if failed else 0
+    if not failed:
+        return Followup(after)
+    return Followup(min(after, backoff(notes.failures, longest=60)), f"its change cannot be passed on: {failed[0].id}")
+
+
+def _requeue_one(subject: Subject, dependency: Dependency, body: Json, version: str) -> bool:
+    """Requeue the objects that depend on this version, and those that depended on the last. False if that fails."""
+    program, reconciler, done = subject.program, dependency.reconciler, subject.notes.dependents.requeued
+    last = done.get(dependency.id, Requeued("", []))
+    if last.version == version:
         return True
-
-    def _targets(self, handler: Handler, parents: list[Resource]) -> Iterable[str]:
-        if handler.param.mapper is None or not parents:
-            return [key for kind in parents for key in links.owner_keys(self.body, kind)]
-        store, beside = self.runtime.store, self.body["metadata"].get("namespace")
-        try:
-            answer = self._ask_mapper(handler, parents)
-            names = [(kind.id, name) for kind in parents for name in links.mapped_names(answer, kind, beside)]
-        except Exception as error:
-            if not self.release.gone:
-                raise
-            # No edit can cure it now, and a Secret has lost all but its name.
-            report(self.subject, error, f"Its mapper failed, so {handler.param.reconciler.id!r} runs for every object")
-            return [key for kind in parents for key in names_in(store, kind, None).values()]
-        # One that Redis does not know yet is reconciled when it arrives.
-        return [key for kind, name in names if (key := store.find(kind, name))]
-
-    def _ask_mapper(self, handler: Handler, parents: list[Resource]) -> list[object]:
-        subject, resource = self.subject, self.subject.kind.resource
-        arguments = object_arguments(self.runtime, resource, self.body, None, subject.memo, subject.logger)
-        del arguments["patch"]
-        token = CURRENT.set(Call(handler, arguments, self.runtime.services, resource, self.body))
-        try:
-            return links.listed(self.runtime.loop.call(handler.fn, arguments), parents)
-        finally:
-            CURRENT.reset(token)
-
-
-def _await_children(subject: Subject, release: Release) -> None:
-    """A child that goes before its first pass tells nobody. So its parent runs again unless that pass takes place."""
-    notes, now = subject.notes, time.time()
-    for receipt in notes.receipts.values():
-        if "awaited" not in receipt:
-            continue
-        kind, reconciler, since = receipt["awaited"]
-        try:
-            linked = Notes.decode(subject.runtime.store.notes(object_key(kind, receipt["uid"]))).linked
-        except redis.RedisError:
-            linked = {}
-        if any(subject.claim.key in keys for _, keys in linked.values()):
-            del receipt["awaited"]
-        elif now < since + _ECHO:
-            _again(release, since + _ECHO - now)
+    parents = [kind.resource for kind in program.catalog.kinds.values() if reconciler in kind.handlers]
+    # What a list has brought waits behind the rest of that list, so that its reconciler runs once for all.
+    band = "fresh" if subject.claim.band == "fresh" else "resync"
+    try:
+        if dependency.mapper and parents:
+            keys = _mapped_keys(subject, dependency, body, parents, gone=version == _GONE)
         else:
-            del receipt["awaited"]
-            notes.poked = list(dict.fromkeys([*notes.poked, reconciler]))
-            _again(release, 0.0)
+            keys = {key for kind in parents for key in _owner_keys(body, kind)}
+        if keys is None:
+            return False
+        everyone = sorted({*keys, *last.keys})
+        for start in range(0, len(everyone), BATCH):
+            program.store.wake(everyone[start : start + BATCH], mark=marks.requeue(reconciler.id), band=band)
+    except redis.RedisError as error:
+        subject.logger.error("%s", _cannot_pass_on(dependency, describe(error)))
+        return False
+    done[dependency.id] = Requeued(version, sorted(keys))
+    return True
 
 
-def _again(release: Release, delay: float) -> None:
-    release.after = delay if release.after is None else min(release.after, delay)
+def _owner_keys(child: Json, parents: Resource) -> Iterator[str]:
+    for owner in child["metadata"].get("ownerReferences") or ():
+        if (owner["apiVersion"].rpartition("/")[0], owner["kind"]) == (parents.group, parents.kind):
+            yield object_key(parents.id, owner["uid"])
+
+
+def _mapped_keys(
+    subject: Subject, dependency: Dependency, body: Json, parents: list[Resource], *, gone: bool
+) -> set[str] | None:
+    """The objects that a mapper names. None if it has failed, and is to be asked again."""
+
+    def judge(error: BaseException, message: str) -> Verdict:
+        if gone:  # no edit can cure it now, and a Secret has lost all but its name
+            return Verdict(
+                "ignored", f"Its mapper failed, so {dependency.reconciler.id!r} runs for every object: {message}"
+            )
+        return Verdict("retrying", _cannot_pass_on(dependency, message))
+
+    program, beside = subject.program, body["metadata"].get("namespace")
+    arguments = subject.arguments(subject.inputs_of(body), None)
+    del arguments["patch"]
+    call = program.invocation(dependency, arguments, subject.kind.resource, body, entry=None, counted=False)
+    verdict = call.run(judge, lambda answer: list(_mapped_names(answer, parents, beside)))
+    if verdict.outcome == "retrying":
+        return None
+    if verdict.outcome == "ignored":
+        return {key for kind in parents for key in program.store.names(kind.id).values()}
+    # An object that Redis does not know yet is reconciled when it arrives.
+    return {key for kind, name in verdict.value if (key := program.store.find(kind, name))}
+
+
+def _mapped_names(answer: Any, parents: list[Resource], beside: str | None) -> Iterator[tuple[str, str]]:
+    """The kind and the `object_name` of each object in a mapper's answer."""
+    many = isinstance(answer, Iterable) and not isinstance(answer, str | Mapping)
+    for item in answer if many else () if answer is None else [answer]:
+        kinds = parents
+        if isinstance(item, str):
+            name, namespace = item, None
+        elif isinstance(item, Ref):
+            name, namespace = item.name, item.namespace
+            if not (kinds := list(filter(Selector.of(item.resource).matches, parents))):
+                raise UsageError(f"A mapper must name objects of its reconciler's kind, not of {item.resource!r}.")
+        elif isinstance(item, Mapping) and "name" in (metadata := item.get("metadata") or {}):
+            name, namespace = metadata["name"], metadata.get("namespace")
+        else:
+            raise UsageError(f"A mapper gives names, Refs or objects, but this one gave a {type(item).__name__}.")
+        for kind in kinds:
+            if kind.namespaced and not (namespace or beside):
+                raise UsageError(f"A mapper named {name!r} without a namespace. Give oarlock.Ref(…, namespace=…).")
+            yield kind.id, object_name(namespace or beside if kind.namespaced else None, name)
+
+
+def _cannot_pass_on(dependency: Dependency, why: str) -> str:
+    return f"Its change cannot be passed on to {dependency.reconciler.id!r}, and that is tried again: {why}"
+
+
+def _await_children(subject: Subject) -> Iterator[float]:
+    """Yields the seconds until each further pass that the object's new children call for.
+
+    A child that is deleted before its first pass requeues nobody. So the parent runs again unless that pass happens.
+    """
+    receipts, now = subject.notes.receipts, time.time()
+    for key, child in awaited_children(receipts).items():
+        try:
+            notes = Notes.decode(subject.program.store.notes(object_key(child.kind, child.uid)))
+        except redis.RedisError:
+            notes = Notes()
+        if any(subject.claim.key in requeued.keys for requeued in notes.dependents.requeued.values()):
+            stop_awaiting(receipts, key)
+        elif now < child.since + _ECHO:
+            yield child.since + _ECHO - now
+        else:
+            stop_awaiting(receipts, key)
+            subject.requeue(child.reconciler)
+            yield 0.0

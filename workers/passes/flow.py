@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 import redis
@@ -12,20 +11,18 @@ from oarlock._declaring.handlers import Handler
 from oarlock._errors import TemporaryError
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.queue.claims import Release
+from oarlock.common.queue.marks import Interruption
 from oarlock.common.queue.store import LeaseLost
-from oarlock.workers.passes import brakes, gate
-from oarlock.workers.passes import dependents as poking
-from oarlock.workers.passes import on_event as sightings
-from oarlock.workers.passes import release as endings
+from oarlock.workers.daemons.manager import Daemons
+from oarlock.workers.passes import brakes, departure, dependents, gate, on_event
 from oarlock.workers.passes.attempt import Attempt
-from oarlock.workers.passes.recording import record, record_pending
-from oarlock.workers.passes.writer import save
+from oarlock.workers.passes.release import Blocked, CutShort, Ending, Finished, Gone, Unserved, measure, release_for
+from oarlock.workers.passes.tickets import Tickets
+from oarlock.workers.passes.writer import Writer
 from oarlock.workers.progress.agenda import Agenda, Task
-from oarlock.workers.progress.outcome import Outcome, describe
+from oarlock.workers.progress.outcome import Outcome, describe, shorten
 from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import ObjectGone, Subject
-
-_WORTH_A_CALL = 0.1  # seconds in a handler, from which an extra call to Redis to start the next one pays
 
 
 class Overran(BaseException):
@@ -33,140 +30,148 @@ class Overran(BaseException):
 
 
 class Pass:
-    def __init__(self, subject: Subject, only_writing: Callable[[], None] | None = None) -> None:
+    """Runs an object's due handlers one by one, in the calling thread, and writes each outcome before the next starts.
+
+    A job's pass overrides the methods that have no underscore and deal with daemons, events or queues: see job.py.
+    """
+
+    def __init__(self, subject: Subject, daemons: Daemons, tickets: Tickets) -> None:
         self.subject = subject
-        self.runtime = subject.runtime
         self.started = time.monotonic()
         self.thread = threading.get_ident()
         self.attempt: Attempt | None = None  # while a handler runs
-        self.overran = False
+        self._daemons = daemons
+        self._tickets = tickets
+        self._writer = Writer(subject, self.has_daemons)
         self._turn = threading.Lock()  # this thread's, except while a handler runs: then the watchdog may write
-        self._only_writing = only_writing  # told when the last handler has returned, if that took a while
-        self._ticked = False
+        self._overran = False
+        self._ticked = False  # a timer or a requeued reconciler has run
 
     def run(self) -> Release:
         """Raises only `LeaseLost` and `Overran`."""
         subject = self.subject
         with self._turn:
             try:
-                release = self._handle()
-                subject.notes.stumbles = 0
+                ending = self._handle()
+                brakes.note_whole_pass(subject)
             except ObjectGone:
-                release = endings.gone(subject)
+                self._writer.drop_pending()
+                ending = self.see_out()
             except LeaseLost:
                 raise
             except Exception as error:
-                release = endings.cut_short(subject, error)
-        poking.pass_on(subject, release)
-        endings.complete(subject, release)
-        endings.measure(subject, release, time.monotonic() - self.started)
+                ending = self._cut_short(error)
+
+        gone = isinstance(ending, Gone)
+        followup = dependents.NOTHING if ending == Gone(final=False) else dependents.requeue(subject, gone=gone)
+        self._writer.keep_pending()
+        self._daemons.show(subject)
+        release = release_for(subject, ending, followup, has_daemons=self.has_daemons(), now=time.time())
+        self._let_go(release)
+        measure(subject, release, time.monotonic() - self.started)
         return release
 
-    def _handle(self) -> Release:
+    def _handle(self) -> Ending:
         subject = self.subject
-        if "dead" in subject.claim.marks:
+        if subject.claim.marks.dead:
             raise ObjectGone
         if self._needs_live_body():
             subject.refresh()
-        record_pending(subject)
+        self._writer.record_pending()
         if not subject.served:
-            return endings.unserved(subject)
+            return self.disown()
 
         before, busy = subject.body, brakes.is_busy(subject)
-        subject.hold = brakes.hold(subject)
-        if sightings.is_unseen(subject) and not subject.hold and not self.runtime.job_queue:
-            self._show_event(busy)
+        subject.cooldown = brakes.cooldown(subject)
+        if on_event.is_unseen(subject) and not subject.cooldown:
+            self.show_event(busy)
         if subject.unreadable:
-            return endings.unreadable(subject)
+            return self._blocked()
 
         agenda = self._prepare()
-        due = agenda.due(time.time())
-        for task in due:
-            agenda = self._run(task.handler.id, agenda, last=task is due[-1]) or agenda
+        for task in agenda.due(time.time()):
+            agenda = self._run(task.handler.id, agenda)
 
         if subject.ran:
-            again = self._has_more(agenda) or (busy and any(mark.startswith("poke:") for mark in subject.claim.marks))
-            subject.hold = brakes.note_pass(subject, before, woke_itself=again and not self._ticked)
-        if subject.hold:
-            subject.waits.update({task.handler.id: subject.hold for task in agenda.tasks if task.at < math.inf})
+            again = self._has_more(agenda) or (busy and bool(subject.claim.marks.requeued))
+            subject.cooldown = brakes.note_pass(subject, before, woke_itself=again and not self._ticked)
+        if subject.cooldown:
+            subject.waits.update({task.handler.id: subject.cooldown for task in agenda.tasks if task.at < math.inf})
         if subject.kind.recorded:
-            agenda = save(subject)  # what no handler's write has carried: waits, tidying, a state, the finalizer
-        return endings.finished(subject, agenda)
+            agenda = self._writer.save()  # what no handler's write has carried: waits, tidying, a state, the finalizer
+        return self.finished(agenda)
 
     def _needs_live_body(self) -> bool:
         subject = self.subject
         resource = subject.kind.resource
         return (
             resource.secret
-            or subject.notes.pending is not None
-            or "unlisted" in subject.claim.marks
+            or subject.notes.writes.pending is not None
+            or subject.claim.marks.unlisted
             or subject.body["apiVersion"] != resource.api_version
-            or (subject.notes.stale and sightings.is_unseen(subject))
+            or (subject.notes.stale and on_event.is_unseen(subject))
         )
 
-    def _show_event(self, busy: bool) -> None:
+    def show_event(self, busy: bool) -> None:
         subject = self.subject
-        for outcome in sightings.show(subject, sightings.event_type(subject)):
+        for outcome in on_event.show(subject, on_event.event_type(subject)):
             subject.ran.append(outcome.handler)
             if outcome.patch or outcome.fns:
-                record(subject, outcome)
+                self._writer.record(outcome)
         if brakes.suspects_own_writes(subject, busy):
             subject.refresh()
 
     def _prepare(self) -> Agenda:
-        """See to all that must come before a handler's first side effect."""
-        subject, daemons, in_job = self.subject, self.runtime.daemons, bool(self.runtime.job_queue)
-        agenda = subject.assess()
-        starts_daemons = not in_job and daemons.would_start(subject, agenda.daemons)
-        due = agenda.due(time.time())
+        """See to all that must come before a handler's first side effect: a live body, the finalizer, the daemons."""
+        subject = self.subject
+        agenda = subject.reschedule()
+        starts_daemons, due = self._daemons.would_start(subject, agenda.daemons), agenda.due(time.time())
         # A process that resumes may be ahead of its watcher, and Redis still as it was before both stopped.
         resumes = subject.claim.notes and not subject.fetched and any(task.cause is Cause.RESUME for task in due)
         if resumes or ((subject.notes.unsure or subject.notes.stale) and (starts_daemons or due)):
             subject.refresh()
-            agenda = subject.assess()
-        if agenda.finalizer and not subject.finalized:
-            subject.notes.finalized = time.time()
-            agenda = save(subject)
+            agenda = subject.reschedule()
+        if agenda.finalizer and not subject.has_finalizer:
+            departure.note_adding_finalizer(subject)
+            agenda = self._writer.save()
         if agenda.record and not subject.record:
             subject.draft(agenda.record)
-        for outcome in () if in_job else daemons.sync(subject, subject.wanted_daemons(agenda)):
-            agenda = record(subject, outcome) or agenda
+        for outcome in self._daemons.sync(subject, subject.wanted_daemons(agenda)):
+            agenda = self._writer.record(outcome) or agenda
         return agenda
 
-    def _run(self, id: str, agenda: Agenda, *, last: bool) -> Agenda | None:
+    def _run(self, id: str, agenda: Agenda) -> Agenda:
         """Run a handler and record it, if it is still due and need not wait. Returns what is due after that."""
-        subject, runtime = self.subject, self.runtime
-        if subject.notes.unsure and not subject.hold:
+        subject, runtime = self.subject, self.subject.runtime
+        current = agenda
+        if subject.notes.unsure and not subject.cooldown:
             subject.refresh()
-            agenda = subject.assess()
-        task = next((task for task in agenda.due(time.time()) if task.handler.id == id), None)
-        task = task and self._admit(task)
+            current = subject.reschedule()
+        task = next((task for task in current.due(time.time()) if task.handler.id == id), None)
+        task = task and self.admit(task)
         if task is None:
-            return agenda
+            return current
 
         if task.cause in (Cause.UPDATE, Cause.RECONCILE) and subject.record:
-            runtime.claims.starting(subject.claim, f"{subject.record.serial}:{id}")
+            runtime.claims.starting(subject.claim, str(Interruption(subject.record.serial, id)))
         runtime.lease.check()
         attempt = Attempt(subject, task)
-        outcome = self._out_of_turn(attempt)
-        if last and self._only_writing and time.time() - attempt.started > _WORTH_A_CALL:
-            self._only_writing()
-        attempt.note_finished()
-        subject.ran.append(id)
+        outcome = self._watched(attempt)
+        subject.note_called(task, attempt.next_at())
         self._ticked |= task.routine
-        after = record(subject, outcome, attempt)
+        after = self._writer.record(outcome, attempt)
         gate.leave(subject)
-        return after
+        return after or agenda
 
-    def _admit(self, task: Task) -> Task | None:
-        """None if it may not start here and now."""
-        subject, handler, job_queue = self.subject, task.handler, self.runtime.job_queue
-        if subject.hold or subject.unreadable or (job_queue and gate.queue_of(subject, handler) != job_queue):
+    def admit(self, task: Task) -> Task | None:
+        """The task as it is to run, or None if it may not start here and now."""
+        subject, handler = self.subject, task.handler
+        if subject.cooldown or subject.unreadable:
             return None
-        if handler.time_limit and f"overran:{handler.id}" in subject.claim.marks:
+        if handler.time_limit and handler.id in subject.claim.marks.overran:
             task = replace(task, error=_too_long(handler))  # its process was killed before it could record that
         try:
-            wait = subject.waits[handler.id] = gate.enter(subject, task)
+            wait = subject.waits[handler.id] = gate.enter(subject, task, self._tickets)
         except gate.CallbackFailed as failure:
             assert isinstance(failure.__cause__, Exception)
             subject.waits[handler.id] = None
@@ -175,8 +180,9 @@ class Pass:
             subject.logger.info("Handler %r waits: %s.", handler.id, wait.reason)
         return None if wait else task
 
-    def _out_of_turn(self, attempt: Attempt) -> Outcome:
-        claim, deadlines = self.subject.claim, self.runtime.lease.deadlines
+    def _watched(self, attempt: Attempt) -> Outcome:
+        """Run the handler, with the turn to write left to the watchdog."""
+        claim, deadlines = self.subject.claim, self.subject.runtime.lease.deadlines
         deadlines.set(claim.key, claim.token, attempt.handler.id, attempt.handler.time_limit)
         self.attempt = attempt
         self._turn.release()
@@ -186,41 +192,101 @@ class Pass:
             deadlines.clear(claim.key)
             self._turn.acquire()
             self.attempt = None
-        if self.overran:
+        if self._overran:
             raise Overran
         return outcome
 
     def _has_more(self, agenda: Agenda) -> bool:
         due = [task for task in agenda.due(time.time()) if not self.subject.waits.get(task.handler.id)]
-        return any(not task.routine for task in due) or sightings.is_unseen(self.subject)
+        return any(not task.routine for task in due) or on_event.is_unseen(self.subject)
 
-    # The watchdog calls these two, from its own threads.
+    def has_daemons(self) -> bool:
+        return self._daemons.running(self.subject.claim.key)
+
+    # The five ways in which a pass ends.
+
+    def finished(self, agenda: Agenda) -> Finished:
+        subject = self.subject
+        return Finished(
+            agenda,
+            daemons_behind=self._daemons.is_behind(subject, subject.wanted_daemons(agenda)),
+            ticketed=any(self._tickets.queue_of(task.handler) for task in agenda.due(time.time())),
+        )
+
+    def _blocked(self) -> Blocked:
+        subject, problem = self.subject, self.subject.unreadable
+        assert problem is not None
+        cure = "Run `oarlock retry` on it to go on as if created, or remove the annotation to have it created again"
+        reason = f"the annotation {subject.kind.names.progress} cannot be read, as {problem}"
+        subject.logger.error("No handler runs: %s. %s.", reason, "Upgrade Oarlock" if problem.future else cure)
+        self._writer.save()
+        return Blocked(reason)
+
+    def disown(self) -> Unserved:
+        """To its daemons and to `on.event`, an object that is no longer this operator's has gone."""
+        for outcome in self._daemons.sync(self.subject, ()):
+            self._writer.record(outcome)
+        if self.subject.notes.sighted:
+            on_event.show_deletion(self.subject)
+        return Unserved()
+
+    def see_out(self) -> Gone:
+        subject, final = self.subject, self.subject.claim.marks.unlisted
+        departure.clean_up(subject, self._tickets)
+        self._daemons.see_out(subject)
+        # The watcher's word of the deletion brings the last body, so the event waits until then.
+        if final and (subject.notes.sighted or subject.served):
+            on_event.show_deletion(subject)
+        return Gone(final)
+
+    def _cut_short(self, error: Exception) -> CutShort:
+        subject, pending = self.subject, self.subject.notes.writes.pending
+        delay = brakes.note_cut_short(subject, error)
+        what = f"what {pending.handler!r} did cannot be recorded" if pending else "its pass was cut short"
+        reason = shorten(f"{what}: {describe(error)}")
+        expected = isinstance(error, ApiError | redis.RedisError)
+        subject.logger.warning("Trying again in %.1f s, as %s", delay, reason, exc_info=None if expected else error)
+        self._writer.give_up(error, reason, delay)
+        return CutShort(reason, delay)
+
+    def _let_go(self, release: Release) -> None:
+        """Drop what this process need not keep for the object."""
+        claim, memos = self.subject.claim, self.subject.program.memos
+        if release.forget:
+            self._tickets.withdraw(claim.key)
+        if release.forget or (claim.marks.moving and not release.pin):
+            memos.drop(claim.lane, claim.key)
+        else:
+            memos.put(claim.lane, claim.key, self.subject.memo, in_use=release.pin)
+
+    # The watchdog calls these two from its own threads, while a handler runs.
 
     def show_processing(self, attempt: Attempt) -> None:
         """Write that the handler has started, so that it stays due whatever happens to this process and to Redis."""
         subject, task = self.subject, attempt.task
         with self._turn:
             subject.slow = True
-            if self.attempt is attempt and not (task.entry.error or self.overran):
+            if self.attempt is attempt and not (task.entry.error or self._overran):
                 shown = subject.inputs.snapshot(task.handler.field).digest
                 entry = replace(task.entry.calm(), owed=task.cause, tried=shown)
                 try:
-                    save(subject, Outcome(task.handler.id, entry))
+                    self._writer.save(Outcome(task.handler.id, entry))
                 finally:
-                    subject.notes.unsure = True
+                    subject.note_handler_may_have_written()
 
     def overrun(self, attempt: Attempt) -> bool:
         """Count a handler that has passed its `time_limit` as failed. False if it has finished after all."""
+        subject = self.subject
         with self._turn:
             if self.attempt is not attempt:
                 return False
-            self.overran = True
-            self.runtime.lease.deadlines.clear(self.subject.claim.key)
+            self._overran = True
+            subject.runtime.lease.deadlines.clear(subject.claim.key)
             try:
-                save(self.subject, attempt.fail(_too_long(attempt.handler), keep_patch=False))
-                self.runtime.claims.excuse(self.subject.claim)
+                self._writer.save(attempt.fail(_too_long(attempt.handler)))
+                subject.runtime.claims.excuse(subject.claim)
             except (ApiError, redis.RedisError, ObjectGone, LeaseLost) as problem:
-                self.subject.logger.warning("That failure cannot be recorded: %s", describe(problem))
+                subject.logger.warning("That failure cannot be recorded: %s", describe(problem))
             return True
 
 

@@ -3,23 +3,25 @@
 from collections.abc import Iterable
 from typing import Any
 
-from oarlock._declaring.handlers import Handler, Ref
+from oarlock._declaring.handlers import Ref
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.errors import Forbidden
 from oarlock.common.queue.keys import lock_topic, object_name, object_topic
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.passes.tickets import Tickets
 from oarlock.workers.program.calls import object_arguments
 from oarlock.workers.program.kinds import Kind
-from oarlock.workers.progress import codec
+from oarlock.workers.progress import choice
 from oarlock.workers.progress.agenda import Situation, Task, Wait
 from oarlock.workers.progress.due import assess
 from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.outcome import shorten
 from oarlock.workers.progress.record import Cause, Record, State
+from oarlock.workers.progress.schedule import Schedule
 from oarlock.workers.subject import Subject
 
-_RECHECK = 15.0  # the change that is waited for wakes the object; this is only a net
+_RECHECK = 15.0  # a fallback: the change that is waited for wakes the object sooner
 _POLL = 2.0  # for a kind that is not watched
 _LONGEST_CYCLE = 32
 
@@ -28,14 +30,9 @@ class CallbackFailed(Exception):
     """The handler's `needs=` or `lock=` has raised its `__cause__`."""
 
 
-def queue_of(subject: Subject, handler: Handler) -> str | None:
-    return handler.queue or subject.runtime.options.queue
-
-
-def enter(subject: Subject, task: Task) -> Wait | None:
+def enter(subject: Subject, task: Task, tickets: Tickets) -> Wait | None:
     """None lets the handler start. It may then hold a named lock, which `leave` gives back."""
-    handler, runtime = task.handler, subject.runtime
-    queue = queue_of(subject, handler)
+    handler, queue = task.handler, tickets.queue_of(task.handler)
     if task.error or not (handler.needs or handler.lock or queue):
         return None
     try:
@@ -51,12 +48,11 @@ def enter(subject: Subject, task: Task) -> Wait | None:
     except Exception as error:
         raise CallbackFailed from error
 
-    if queue != runtime.job_queue:
-        assert queue is not None
-        wait = runtime.tickets.issue(subject.claim.key, queue, subject.claim.name)
+    if queue:
+        wait = tickets.issue(subject.claim.key, queue, subject.claim.name)
         # The job takes the lock. If an earlier one stood in line for it, the place is kept.
         return wait._replace(topic=lock_topic(lock)) if lock and wait.brief else wait
-    if lock and not runtime.claims.lock(subject.claim, lock):
+    if lock and not subject.runtime.claims.lock(subject.claim, lock):
         return Wait(f"waiting for the lock {lock}", _RECHECK, lock_topic(lock))
     return None
 
@@ -81,9 +77,9 @@ def _lock_name(lock: Any) -> str | None:
 
 
 def _check_need(subject: Subject, ref: Ref) -> Wait | None:
-    runtime = subject.runtime
+    program = subject.program
     try:
-        resource = runtime.discovery.find(ref.resource)
+        resource = program.discovery.find(ref.resource)
     except UsageError as error:
         return Wait(f"needs {ref.name}, but: {error}", _RECHECK)
     namespace = (ref.namespace or subject.metadata.get("namespace")) if resource.namespaced else None
@@ -92,9 +88,9 @@ def _check_need(subject: Subject, ref: Ref) -> Wait | None:
 
     name = object_name(namespace, ref.name)
     blocker, topic = f"{resource.id}/{name}", object_topic(resource.id, name)
-    kind = runtime.catalog.kinds.get(resource.id)
+    kind = program.catalog.kinds.get(resource.id)
     if kind:
-        runtime.claims.subscribe(subject.claim, topic)
+        subject.runtime.claims.subscribe(subject.claim, topic)
     try:
         body, record = _look_up(subject, kind, resource, namespace, ref.name)
     except Forbidden as error:
@@ -118,36 +114,31 @@ def _look_up(
     subject: Subject, kind: Kind | None, resource: Resource, namespace: str | None, name: str
 ) -> tuple[Json | None, Record | None]:
     """An object and its record: from Redis where that has them, else from the API server."""
-    runtime = subject.runtime
+    program = subject.program
     if kind is None:
-        return runtime.api.get(resource, namespace, name), None
-    key = runtime.store.find(kind.id, object_name(namespace, name))
-    body = runtime.store.bodies([key])[0] if key and not resource.secret else None
-    body = body or runtime.api.get(kind.resource, namespace, name)
+        return program.api.get(resource, namespace, name), None
+    key = program.store.find(kind.id, object_name(namespace, name))
+    body = program.store.bodies([key])[0] if key and not resource.secret else None
+    body = body or program.api.get(kind.resource, namespace, name)
     if body is None:
         return None, None
-    if kind.observed:
-        return body, Notes.decode(runtime.store.notes(key)).record if key else None
-    text = (body["metadata"].get("annotations") or {}).get(kind.names.progress)
-    try:
-        record = codec.decode(text, body["metadata"]["uid"]) if text else None
-    except codec.Unreadable:
-        record = None
-    return body, record or (Notes.decode(runtime.store.notes(key)).record if key else None)
+    copy = Notes.decode(program.store.notes(key)).record if key else None
+    record = choice.choose(None if kind.observed else choice.read(body, kind.names), copy)
+    return body, record if isinstance(record, Record) else None
 
 
 def _is_ready(subject: Subject, kind: Kind, body: Json, record: Record | None) -> bool:
-    """Its state annotation would not do: that may be copied, or date from before an edit."""
-    runtime = subject.runtime
+    """Judged by the record. The state annotation may be copied from another object, or date from before an edit."""
+    program = subject.program
     agenda = assess(
         Situation(
             kind.recorded,
-            Inputs(body, secret=kind.resource.secret, ignored=runtime.dialect.bookkeeping),
+            Inputs(body, secret=kind.resource.secret, ignored=program.dialect.bookkeeping),
             record,
-            Notes(resumed=dict.fromkeys(kind.recorded, "")),
+            Schedule(resumed=dict.fromkeys(kind.recorded, "")),
             0.0,
             lambda inputs, change: object_arguments(
-                runtime, kind.resource, inputs.body, change, runtime.memos.shared, subject.logger
+                program.indices, kind.resource, inputs.body, change, program.memos.shared, subject.logger
             ),
         )
     )
@@ -167,6 +158,6 @@ def _cycle(subject: Subject, blocker: str, record: Record | None) -> list[str] |
             seen.add(next)
             id, _, name = next.partition("/")
             namespace, _, name = name.rpartition("/")
-            if kind := subject.runtime.catalog.kinds.get(id):
+            if kind := subject.program.catalog.kinds.get(id):
                 paths.append(([*path, next], _look_up(subject, kind, kind.resource, namespace or None, name)[1]))
     return None

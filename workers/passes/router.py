@@ -20,30 +20,30 @@ _AFTER_A_FAULT = 10.0
 
 
 class Router:
-    """`on_overrun` is as for `Watchdog`."""
+    """Where a claim enters. `new_pass` makes the pass for a subject, and `on_overrun` is as for `Watchdog`."""
 
-    def __init__(self, runtime: Runtime, on_overrun: Callable[[Pass], None]) -> None:
+    def __init__(self, runtime: Runtime, new_pass: Callable[[Subject], Pass], on_overrun: Callable[[Pass], None]):
         self._runtime = runtime
-        self._watchdog = Watchdog(runtime, on_overrun)
+        self._new_pass = new_pass
+        self._watchdog = Watchdog(runtime.program, on_overrun)
 
-    def handle(
-        self, claim: Claim, roster: Roster, feed: int, only_writing: Callable[[], None] | None = None
-    ) -> Release | None:
+    def handle(self, claim: Claim, roster: Roster, feed: int) -> Release | None:
         """None if a handler has passed its `time_limit`. Raises only `LeaseLost`."""
-        runtime = self._runtime
-        plan, kind = runtime.catalog.plan, runtime.catalog.kinds.get(claim.kind)
+        runtime, catalog = self._runtime, self._runtime.program.catalog
+        plan, kind = catalog.plan, catalog.kinds.get(claim.kind)
         namespace = claim.name.rpartition("/")[0] or None
         if claim.lane == ANY_LANE and (len(roster.plans) > 1 or plan.id not in roster.plans):
             servers = roster.servers(claim.kind, namespace)
+            # During a rollout, other code may have handlers for this kind that ours lacks.
             if servers and plan.id not in servers and plan.id in roster.plans:
                 return Release(claim, claim.version, after=0, untouched=True, lane=plan_lane(servers[-1]))
         if kind is None or not matches(plan.namespaces, namespace):
             # No live code wants it. If some comes, the change of plans queues it again.
-            return Release(claim, claim.version, untouched=True, forget=True, gone="dead" in claim.marks)
+            return Release(claim, claim.version, untouched=True, forget=True, gone=claim.marks.dead)
 
         try:
-            runtime.indices.catch_up(feed)
-            running = Pass(Subject(runtime, kind, claim, roster.generation(claim.lane, plan.id)), only_writing)
+            runtime.follower.catch_up(runtime.claims.epoch, feed)
+            running = self._new_pass(Subject(runtime, kind, claim, roster.generation(claim.lane, plan.id)))
             with self._watchdog.watching(running):
                 return running.run()
         except Overran:
@@ -54,13 +54,8 @@ class Router:
             logger.exception("The pass over %s %s failed, and is tried again shortly.", claim.kind, claim.name)
             return Release(claim, claim.version, after=_AFTER_A_FAULT, untouched=True)
 
-    def vacate(self, shard: str) -> bool:
-        stopped = self._runtime.daemons.vacate(shard)
-        if stopped:
-            self._runtime.memos.drop_shard(shard)
-        return stopped
-
     def outside_handlers(self) -> int:
+        """How many passes are in the runtime's own code, which mostly means waiting for the API server."""
         return sum(running.attempt is None for running in self._watchdog.passes)
 
     def close(self) -> None:

@@ -1,38 +1,48 @@
 """A worker's side of `queue=`: it sees that each object with such a handler due has one ticket."""
 
 import time
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import redis
 
+from oarlock._declaring.handlers import Handler
+from oarlock._declaring.registry import Registry
+from oarlock.common.options import Options
+from oarlock.common.queue.tickets import TicketQueue
+from oarlock.workers.program.program import Program
 from oarlock.workers.progress.agenda import Wait
-
-if TYPE_CHECKING:
-    from oarlock.common.queue.tickets import TicketQueue
-    from oarlock.workers.runtime import Runtime
 
 _BRIEF = 5.0  # seconds in a served queue that are not worth showing on the object
 _FIRST_RECHECK = 2.0
 _LONGEST_RECHECK = 30.0  # each recheck is a pass, and a backlog may be long
 
 
-class Tickets:
-    """Called only under the object's lock."""
+def queues_of(registry: Registry, options: Options) -> list[str]:
+    """The queues in which an operator's jobs wait."""
+    return sorted(queue for queue in {options.queue, *(handler.queue for handler in registry.handlers)} if queue)
 
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
-        names = {handler.queue for handler in runtime.program.registry.handlers} | {runtime.options.queue}
-        self._queues = {name: _open(runtime, name) for name in names if name}
+
+class Tickets:
+    """Hands the handlers of these `queues` to jobs. It is called only under the object's lock."""
+
+    def __init__(self, program: Program, queues: Iterable[str]) -> None:
+        self._program = program
+        self._queues = {name: TicketQueue(program.store, name) for name in queues}
+
+    def queue_of(self, handler: Handler) -> str | None:
+        """The queue to which a handler is handed, or None if it runs in this process."""
+        queue = handler.queue or self._program.options.queue
+        return queue if queue in self._queues else None
 
     def issue(self, key: str, queue: str, name: str = "") -> Wait:
         """See that an RQ job for the object exists. The wait is `brief` at first, if someone serves the queue."""
-        tickets, options, now = self._queues[queue], self._runtime.options, time.time()
+        tickets, options, now = self._queues[queue], self._program.options, time.time()
         stub = tickets.issue(
             key,
             f"{key.partition('/')[0]} {name}",
             now,
-            plan=self._runtime.catalog.plan.id,
+            plan=self._program.catalog.plan.id,
             default_queue=options.queue,
             max_concurrency=options.max_concurrency,
             api_qps=options.api_qps,
@@ -50,9 +60,3 @@ class Tickets:
                 if stub := tickets.stub(key):
                     tickets.void(key)
                     tickets.remove(stub.job)
-
-
-def _open(runtime: "Runtime", name: str) -> "TicketQueue":
-    from oarlock.common.queue.tickets import TicketQueue  # RQ, which a fleet without queues need not hold
-
-    return TicketQueue(runtime.store, name)

@@ -16,7 +16,8 @@ import redis
 from oarlock.common.errors import OarlockError
 from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.passes.flow import Pass
-from oarlock.workers.runtime import Runtime
+from oarlock.workers.program.loop import Loop
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +36,8 @@ class _Watch:
 class Watchdog:
     """`on_overrun` gets a pass whose handler has been counted as failed, and must see to the end of this process."""
 
-    def __init__(self, runtime: Runtime, on_overrun: Callable[[Pass], None]) -> None:
-        self._runtime = runtime
+    def __init__(self, program: Program, on_overrun: Callable[[Pass], None]) -> None:
+        self._program = program
         self._on_overrun = on_overrun
         self._passes: dict[Pass, _Watch] = {}
         self._writers = ThreadPoolExecutor(4, "watchdog")
@@ -45,7 +46,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self, running: Pass) -> Iterator[None]:
-        self._passes[running] = _Watch(self._runtime.options.slow_pass)
+        self._passes[running] = _Watch(self._program.options.slow_pass)
         try:
             yield
         finally:
@@ -60,7 +61,7 @@ class Watchdog:
         self._writers.shutdown(wait=False, cancel_futures=True)
 
     def _patrol(self) -> None:
-        metrics = self._runtime.metrics
+        metrics = self._program.metrics
         while not self._closed.wait(_INTERVAL):
             passes, now = self._passes.copy(), time.monotonic()
             metrics.active_passes.set(len(passes))
@@ -94,7 +95,7 @@ class Watchdog:
 
 def _name_handler(running: Pass, attempt: Attempt) -> None:
     with suppress(redis.RedisError, OarlockError):
-        running.runtime.claims.lingering(running.subject.claim, attempt.handler.id)
+        running.subject.runtime.claims.lingering(running.subject.claim, attempt.handler.id)
 
 
 def _show_processing(running: Pass, attempt: Attempt) -> None:
@@ -108,10 +109,10 @@ def _show_processing(running: Pass, attempt: Attempt) -> None:
 
 def _stack(running: Pass) -> str:
     """Where the handler is: in its thread, or in its coroutine on the loop."""
-    frames = running.subject.runtime.loop.frames_awaited_by(running.thread)
+    frames = running.subject.program.loop.frames_awaited_by(running.thread)
     if not frames:
         frame: FrameType | None = sys._current_frames().get(running.thread)
         frames = [frame for frame, _ in traceback.walk_stack(frame)][::-1] if frame else []
-    ours = [i for i, frame in enumerate(frames) if frame.f_globals.get("__name__") == "oarlock.workers.program.loop"]
+    ours = [i for i, frame in enumerate(frames) if frame.f_globals.get("__name__") == Loop.__module__]
     shown = frames[ours[-1] + 1 :] if ours else frames
     return "".join(traceback.StackSummary.extract((frame, frame.f_lineno) for frame in shown).format()).rstrip()

@@ -1,31 +1,160 @@
-"""The keyword arguments that handlers and filter callbacks get."""
+"""The one way in which any handler is called: with its arguments and context, and with its end logged and counted."""
 
+import inspect
+import logging
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, TypeAlias
 
 import orjson
 
 from oarlock._arguments.diff import diff
 from oarlock._arguments.patch import Patch
 from oarlock._arguments.views import Body
-from oarlock._declaring.handlers import Handler
+from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._errors import PermanentError, TemporaryError
+from oarlock._helpers.context import CURRENT, Call
+from oarlock.common.errors import UsageError
+from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.logs import ObjectLogger
+from oarlock.common.metrics import Metrics
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.helpers.services import Services
+from oarlock.workers.program.loop import Loop
+from oarlock.workers.program.tables import Indices
 from oarlock.workers.progress.agenda import Change
-from oarlock.workers.progress.record import Entry
+from oarlock.workers.progress.matching import matches_state
+from oarlock.workers.progress.outcome import after_failure, describe
+from oarlock.workers.progress.record import BLANK, Entry
 
-if TYPE_CHECKING:
-    from oarlock.workers.runtime import Runtime
+DELIBERATE = (TemporaryError, PermanentError, NotJson, UsageError)
+"""Errors whose message says it all, so that no trace is logged."""
+
+_UNTIMED = (Trigger.DAEMON, Trigger.INDEX)
+_UNOBSERVED = (*_UNTIMED, Trigger.VALIDATE, Trigger.MUTATE)
+_activities_logger = logging.getLogger("oarlock.activities")
+
+
+class Verdict(NamedTuple):
+    """What a call counts as."""
+
+    outcome: str  # the metrics' label: succeeded, retrying, failed, ignored or refused
+    line: str = ""  # for the log, if anything
+    entry: Entry = BLANK  # the handler's tries, with this one
+    level: int | None = None  # by default WARNING for a `TemporaryError`, and else ERROR
+    value: Any = None  # after a success, what `use` has made of the result
+
+
+Judge: TypeAlias = Callable[[BaseException, str], Verdict]
+"""Decides what an error counts as, given its scrubbed message. It may also raise the error on."""
+
+
+@dataclass(kw_only=True)
+class Invocation(Call):
+    """One call of one handler. `Program.invocation` makes it."""
+
+    services: Services
+    loop: Loop
+    metrics: Metrics
+    backoff: float | None  # the operator's default
+    entry: Entry | None  # the tries so far; None for a mapper, which gets no arguments about them
+    counted: bool  # False for what is part of another call, or belongs to no kind
+    started: float = field(default_factory=time.time)
+    entered: bool = False  # the handler's own function has been called
+
+    def run(
+        self, judge: Judge, use: Callable[[Any], Any] = lambda result: result, *, filtered: bool = False
+    ) -> Verdict:
+        """Call the handler in this thread, and `use` its result. An error in either goes to the `judge`.
+
+        If `filtered`, the handler's filters come first, and may make the outcome "skipped".
+        """
+        try:
+            if filtered and not matches_state(self.handler, self.body or {}, self.arguments.copy):
+                return Verdict("skipped")
+            with self._context():
+                value = use(self.loop.call(self.handler.fn, self.arguments))
+        except BaseException as error:
+            return self.fail(error, judge)
+        return self._count(Verdict("succeeded", value=value))
+
+    async def run_async(self, judge: Judge, use: Callable[[Any], Any]) -> Verdict:
+        """As `run`, from a task on the loop."""
+        try:
+            with self._context():
+                result = self.handler.fn(**self.arguments)
+                value = use(await result if inspect.isawaitable(result) else result)
+        except BaseException as error:
+            return self.fail(error, judge)
+        return self._count(Verdict("succeeded", value=value))
+
+    def fail(self, error: BaseException, judge: Judge) -> Verdict:
+        """End the call as if the handler had raised this: scrub the message, judge, log and count."""
+        log, message, secret = _activities_logger, describe(error), False
+        if self.resource and self.body:
+            log = self.arguments["logger"]
+            message, secret = self.services.secrets.explain(self.resource, self.body, error)
+        verdict = judge(error, message)
+        level = verdict.level or (logging.WARNING if isinstance(error, TemporaryError) else logging.ERROR)
+        if verdict.line and secret and not isinstance(error, DELIBERATE):
+            log.log(level, "%s\n%s", verdict.line, "".join(traceback.format_tb(error.__traceback__)).rstrip())
+        elif verdict.line:
+            log.log(level, "%s", verdict.line, exc_info=None if isinstance(error, DELIBERATE) else error)
+        return self._count(verdict, message)
+
+    def retry(self, who: str, entry: Entry, error: BaseException, message: str) -> Verdict:
+        """The usual verdict on a failure: another try after a back-off, if the handler's options allow one."""
+        now = time.time()
+        entry = after_failure(self.handler, entry, error, message, now=now, default_backoff=self.backoff)
+        if entry.next is None:
+            return Verdict("failed", f"{who} failed for good: {entry.error}", entry, logging.ERROR)
+        line = f"{who} failed, and is tried again in {max(entry.next - now, 0):.1f} s: {message}"
+        return Verdict("retrying", line, entry)
+
+    @contextmanager
+    def _context(self) -> Iterator[None]:
+        """Where the helpers in `oarlock` find this call."""
+        if self.entry is not None:
+            self.arguments = self.arguments | try_arguments(self.handler, self.entry, time.time())
+        self.entered, token = True, CURRENT.set(self)
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # an abandoned task is closed from another context
+                CURRENT.reset(token)
+
+    def _count(self, verdict: Verdict, error: str | None = None) -> Verdict:
+        if self.counted and self.resource:
+            kind, handler = self.resource.id, self.handler
+            self.metrics.handler_calls.labels(kind, handler.id, verdict.outcome).inc()
+            if verdict.outcome == "retrying" and handler.trigger is not Trigger.INDEX:
+                self.metrics.retries.labels(kind).inc()
+            if handler.trigger not in _UNTIMED:
+                self.metrics.handler_seconds.labels(kind, handler.id).observe(time.time() - self.started)
+            for observe in () if handler.trigger in _UNOBSERVED else OBSERVERS:
+                observe(self, verdict.outcome, error)
+        return verdict
+
+
+OBSERVERS: list[Callable[[Invocation, str, str | None], None]] = []
+"""Each is told the outcome and the error of every call in a pass, before the write. The test kit adds one.
+
+A call whose patch is refused ends twice: as a success, then as a failure.
+"""
 
 
 def object_arguments(
-    runtime: "Runtime", resource: Resource, raw: Json, change: Change | None, memo: Any, logger: ObjectLogger
+    indices: Indices, resource: Resource, raw: Json, change: Change | None, memo: Any, logger: ObjectLogger
 ) -> dict[str, Any]:
-    """They are built on copies, so that nothing a handler does to them reaches the record."""
+    """The keyword arguments of an object's handlers. They are copies, so no edit of them reaches the record."""
     body = Body(copied(raw))
     meta = body.meta
     arguments = {
-        **runtime.indices.views,
+        **indices.views,
         "logger": logger,
         "memo": memo,
         "resource": resource,
@@ -47,10 +176,17 @@ def object_arguments(
 
 
 def try_arguments(handler: Handler, entry: Entry, now: float) -> dict[str, Any]:
-    """Those that describe the try itself. Filter callbacks do not get them."""
+    """The arguments that describe the try itself. Filter callbacks do not get them."""
     present = datetime.fromtimestamp(now, UTC)
     started = datetime.fromtimestamp(entry.started, UTC) if entry.started else present
     return {"param": handler.param, "retry": entry.tries, "started": started, "runtime": present - started}
+
+
+def store_result(patch: Patch, handler: Handler, result: Any) -> None:
+    if result is not None:
+        value, earlier = jsonable(result, "the result"), patch.status.get(handler.id)
+        merges = isinstance(value, dict) and isinstance(earlier, Mapping)
+        patch.status[handler.id] = {**earlier, **value} if merges else value  # type: ignore[dict-item]
 
 
 def copied(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from oarlock._declaring.handlers import Trigger
 from oarlock._settings import Settings
@@ -11,10 +11,8 @@ from oarlock.common.kube.api import Api
 from oarlock.common.kube.login import Login
 from oarlock.common.plan import Affinity
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.program.kinds import Kind
 from oarlock.workers.progress.record import Record
-
-if TYPE_CHECKING:
-    from oarlock.workers.program.kinds import Kind
 
 
 class Dialect:
@@ -60,6 +58,6 @@ class Dialect:
         """Whether an object is this operator's at all. One that is not gets no handler, and is not written to."""
         return True
 
-    def inherit(self, kind: "Kind", body: Json, fetch: Callable[[], Json | None]) -> Record | None:
+    def inherit(self, kind: Kind, body: Json, fetch: Callable[[], Json | None]) -> Record | None:
         """The record for an object that has none of ours. `fetch` gets it whole, with its `managedFields`."""
         return None

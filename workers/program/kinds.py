@@ -2,7 +2,9 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from oarlock._declaring.filters import label_selector
 from oarlock._declaring.handlers import Handler, Trigger
@@ -15,7 +17,6 @@ from oarlock.common.options import Options
 from oarlock.common.plan import Affinity, Plan, PlannedKind
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import Selector
-from oarlock.workers.program.links import Link
 from oarlock.workers.progress.baselines import FOLLOWERS
 from oarlock.workers.progress.due import CAUSES
 
@@ -25,7 +26,30 @@ WATCHING = frozenset({*CAUSES, Trigger.EVENT, Trigger.INDEX})
 """The triggers whose kinds are watched."""
 
 
-def _is_curious(handler: Handler) -> bool:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Dependency(Handler):
+    """An entry of a reconciler's `owns=` or `watches=`. As a handler of that other kind, it has the kind watched."""
+
+    reconciler: Handler
+    mapper: Callable[..., Any] | None  # None for `owns=`
+
+
+def with_dependencies(handlers: Sequence[Handler]) -> list[Handler]:
+    made: dict[str, Dependency] = {}
+    for handler in handlers:
+        for selector, mapper in [*((selector, None) for selector in handler.owns), *handler.watches.items()]:
+            id = f"{handler.id} for {handler.selector} {'watches' if mapper else 'owns'} {selector}"
+            while id in made:  # stacked decorators
+                id += "+"
+            fn = mapper or handler.fn
+            made[id] = Dependency(
+                fn=fn, id=id, trigger=Trigger.EVENT, selector=selector, reconciler=handler, mapper=mapper
+            )
+    return [*handlers, *made.values()]
+
+
+def _filters_beyond_inputs(handler: Handler) -> bool:
+    """Whether a filter may see what is no input, such as our own annotations."""
     criteria = (handler.when, handler.value, handler.old, handler.new, *(handler.labels or {}).values())
     return bool(any(map(callable, criteria)) or handler.annotations or (handler.field or ())[:1] == ("metadata",))
 
@@ -39,15 +63,14 @@ class Kind:
         self.id = resource.id
         self.names = names
         self.handlers = handlers
-        self.links = [handler for handler in handlers if isinstance(handler.param, Link)]
-        self.events = [handler for handler in self.of(Trigger.EVENT) if handler not in self.links]
-        self.idle_timers = [handler for handler in self.of(Trigger.TIMER) if handler.idle is not None]
+        self.dependencies = [handler for handler in handlers if isinstance(handler, Dependency)]
+        self.events = [handler for handler in self.of(Trigger.EVENT) if handler not in self.dependencies]
         self.resumers = {handler.id for handler in self.of(Trigger.RESUME)}
         self.followers = {handler.id for handler in self.of(*FOLLOWERS, Trigger.RECONCILE)}  # they have a baseline
-        self.curious = any(map(_is_curious, handlers))  # a filter may see what is no input, such as our annotations
+        self.filters_beyond_inputs = any(map(_filters_beyond_inputs, handlers))
         self.ready = any(handler.ready for handler in handlers)  # its objects get a Ready condition
 
-        self.recorded: dict[str, list[Handler]] = {}  # by id: those that leave a mark on the record
+        self.recorded: dict[str, list[Handler]] = {}  # by id: those that the record covers
         for handler in self.of(*CAUSES):
             self.recorded.setdefault(handler.id, []).append(handler)
 
@@ -66,7 +89,7 @@ class Kind:
         resource, watching = self.resource, self.of(*WATCHING)
         daemons = bool(self.of(Trigger.DAEMON))
         # An object that leaves the selector while nobody watches would keep our finalizer for ever.
-        finalized = daemons or any(not handler.optional for handler in self.of(Trigger.DELETE))
+        needs_finalizer = daemons or any(not handler.optional for handler in self.of(Trigger.DELETE))
         return PlannedKind(
             resource.group,
             resource.version,
@@ -74,24 +97,26 @@ class Kind:
             resource.kind,
             resource.namespaced,
             handlers=tuple(sorted({f"{handler.trigger} {handler.id}" for handler in watching})),
-            selector="" if finalized else label_selector(watching),
+            selector="" if needs_finalizer else label_selector(watching),
             daemons=daemons,
             indexed=bool(self.of(Trigger.INDEX)),
         )
 
 
 class Catalog:
-    """A kind that has been found stays, so that its objects are still seen out if its CRD is deleted."""
+    """The kinds that the handlers are for. One that has been found stays, to see its objects out if its CRD goes."""
 
     def __init__(
         self,
-        handlers: Iterable[Handler],
+        handlers: Sequence[Handler],
         discovery: Discovery,
         options: Options,
         affinity: Affinity,
         finalizer: str | None = None,
     ) -> None:
-        self._handlers = [h for h in handlers if h.trigger in WATCHING or h.trigger is Trigger.FAILURE]
+        self._handlers = [
+            h for h in with_dependencies(handlers) if h.trigger in WATCHING or h.trigger is Trigger.FAILURE
+        ]
         self._discovery = discovery
         self._options = options
         self._affinity = affinity

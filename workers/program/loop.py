@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from types import FrameType
 from typing import Any
 
-from oarlock._helpers.context import CURRENT, Call
-
 
 class Loop:
     """Its own, in a thread, unless it is given the running loop of a program that embeds the operator."""
@@ -22,14 +20,6 @@ class Loop:
             # Each handler may be waiting in `to_thread`, and its sub-handlers too.
             self.loop.set_default_executor(ThreadPoolExecutor(2 * threads + 32, "asyncio"))
             threading.Thread(target=self._serve, name="loop", daemon=True).start()
-
-    def invoke(self, call: Call) -> Any:
-        """Call a handler, with the context that the helpers in `oarlock` look for."""
-        token = CURRENT.set(call)
-        try:
-            return self.call(call.handler.fn, call.arguments)
-        finally:
-            CURRENT.reset(token)
 
     def call(self, fn: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Call a function in this thread, and wait for whatever it returns that can be awaited."""

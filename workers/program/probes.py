@@ -11,7 +11,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import jsonable
 from oarlock.common.resources import Json
 from oarlock.common.spool import Reporter
-from oarlock.workers.program.program import Program, Stopped
+from oarlock.workers.program.program import Program, StopRequested
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def _probe(program: Program) -> Json:
             if (result := program.run_until_done(handler, one_try)) is not None:
                 results[handler.id] = jsonable(result, f"the result of the probe {handler.id!r}")
             continue
-        except Stopped:
+        except StopRequested:
             pass  # it has been logged
         except UsageError as error:
             logger.error("%s", error)

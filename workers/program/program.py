@@ -4,43 +4,52 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from oarlock._arguments.views import Memo
 from oarlock._declaring.handlers import Handler, Trigger
 from oarlock._declaring.registry import Registry
-from oarlock._errors import PermanentError, TemporaryError
-from oarlock._helpers.context import Call
 from oarlock._settings import Settings
 from oarlock.common.errors import OarlockError, UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
+from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.login import Login
 from oarlock.common.kube.pacing import pace_clients
+from oarlock.common.logs import ObjectLogger
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
+from oarlock.common.queue.store import Store
+from oarlock.common.resources import Json, Resource
 from oarlock.workers.helpers.services import Services
-from oarlock.workers.indices.follower import Indices
-from oarlock.workers.program.calls import try_arguments
+from oarlock.workers.program.calls import DELIBERATE, Invocation, Verdict
 from oarlock.workers.program.dialect import Dialect
+from oarlock.workers.program.kinds import Catalog
 from oarlock.workers.program.login import log_in
 from oarlock.workers.program.loop import Loop
 from oarlock.workers.program.memos import Memos
-from oarlock.workers.progress.outcome import after_failure, describe, is_ignored
-from oarlock.workers.progress.record import BLANK
+from oarlock.workers.program.stopped import Signal
+from oarlock.workers.program.tables import Indices
+from oarlock.workers.progress.outcome import is_ignored
+from oarlock.workers.progress.record import BLANK, Entry
 
 logger = logging.getLogger("oarlock.activities")
 
+_MOST_WARNINGS = 10_000
 
-class Stopped(OarlockError):
-    """The process was told to stop before it had started."""
+
+class StopRequested(OarlockError):
+    """The process was told to stop while it was waiting for something, such as a startup handler's next try."""
 
 
 class Program:
-    """A program that embeds the operator may give its own `loop`, `memo` and `settings`."""
+    """The handlers, and all that their calls share. Code that embeds it may give `loop`, `memo` and `settings`."""
 
-    api: Api  # once it has started
+    # These exist once it has started.
+    api: Api
+    discovery: Discovery
+    catalog: Catalog
 
     def __init__(
         self,
@@ -49,7 +58,7 @@ class Program:
         options: Options,
         dialect: Dialect,
         credentials: Credentials | None,
-        metrics: Metrics,
+        store: Store | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
         memo: Any = None,
         settings: Any = None,
@@ -57,7 +66,7 @@ class Program:
         self.registry = registry
         self.options = options
         self.dialect = dialect
-        self.metrics = metrics
+        self.metrics = Metrics()
         self.affinity = options.affinity or dialect.affinity
         self.loop = Loop(loop, threads=options.threads)
         self.memos = Memos(Memo() if memo is None else memo)
@@ -65,11 +74,19 @@ class Program:
         self.services = Services()
         self.settings = Settings()
         self.handlers_settings = dialect.new_settings() if settings is None else settings
+        self.exiting = Signal(self.loop.loop)  # what timers get as `stopped`
         self.started = False  # its startup handlers have all run
         self._credentials = credentials
+        self._store = store
+        self._warned: set[Hashable] = set()
+
+    @property
+    def store(self) -> Store:
+        assert self._store, "a command that only runs startup and cleanup handlers has no Redis"
+        return self._store
 
     def start(self, stop: threading.Event, throttle: Callable[[], None] | None = None) -> None:
-        """Raises `UsageError` if a startup handler fails for good, and `Stopped`."""
+        """Raises `UsageError` if a startup handler fails for good, and `StopRequested`."""
         for handler in self.activities(Trigger.STARTUP):
             self.run_until_done(handler, stop)
         self.started = True
@@ -77,7 +94,17 @@ class Program:
         credentials = self._log_in(stop)
         pace_clients(credentials.server, throttle)
         self.api = Api(credentials, metrics=self.metrics, pool_size=self.options.threads, throttle=throttle)
-        self.services.start(self.api, self.options.name, self.settings)
+        self.services.start(self.api, self._store, self.options, self.settings)
+        self.discovery = Discovery(self.api)
+        self.catalog = Catalog(
+            self.registry.handlers, self.discovery, self.options, self.affinity, self.settings.finalizer
+        )
+
+    def discover(self) -> None:
+        """Find the kinds that the handlers are for now, and start their metrics."""
+        self.catalog.refresh()
+        for kind in self.catalog.kinds.values():
+            self.metrics.expect_passes(kind.id, {h.id for h in kind.handlers if h.trigger is not Trigger.INDEX})
 
     def clean_up(self) -> None:
         """Each cleanup handler gets one try, unless it asks for more with `retries=` or `timeout=`."""
@@ -89,7 +116,7 @@ class Program:
                 self.run_until_done(handler, patience)
             except UsageError as error:
                 logger.error("%s", error)
-            except Stopped:
+            except StopRequested:
                 continue
 
     def close(self) -> None:
@@ -98,6 +125,34 @@ class Program:
         if hasattr(self, "api"):
             self.api.close()
 
+    def invocation(
+        self,
+        handler: Handler,
+        arguments: dict[str, Any],
+        resource: Resource | None = None,
+        body: Json | None = None,
+        *,
+        entry: Entry | None = BLANK,
+        counted: bool = True,
+    ) -> Invocation:
+        return Invocation(
+            handler,
+            arguments,
+            resource=resource,
+            body=body,
+            services=self.services,
+            loop=self.loop,
+            metrics=self.metrics,
+            backoff=self.settings.backoff,
+            entry=entry,
+            counted=counted,
+        )
+
+    def warn_once(self, log: ObjectLogger, about: Hashable, message: str) -> None:
+        if about not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(about)
+            log.warning("%s", message)
+
     def activities(self, trigger: Trigger) -> Iterator[Handler]:
         """The handlers that belong to no kind. One that is registered twice comes once."""
         yield from {(id(handler.fn), handler.id): handler for handler in self.registry.of(trigger)}.values()
@@ -105,33 +160,39 @@ class Program:
     def run_until_done(self, handler: Handler, stop: threading.Event) -> Any:
         """Call such a handler as often as its options allow, and return its result."""
         entry, activity = BLANK, self.dialect.activity(handler.trigger)
+        who = f"The {handler.trigger} handler {handler.id!r}"
+        errors: list[Exception] = []
+
+        def judge(error: BaseException, message: str) -> Verdict:
+            if not isinstance(error, Exception):
+                raise error
+            if is_ignored(handler, error):
+                return Verdict("ignored", f"{who} failed, which it ignores: {message}")
+            errors[:] = [error]
+            verdict = call.retry(who, entry, error, message)._replace(level=logging.ERROR)
+            if verdict.entry.failed or isinstance(error, UsageError):  # the caller reports it
+                return verdict._replace(
+                    outcome="failed", line="" if isinstance(error, DELIBERATE) else f"{who} failed."
+                )
+            return verdict._replace(line=f"{who} failed: {message}") if stop.is_set() else verdict
+
         while True:
             arguments = {
                 **self.indices.views,
-                **try_arguments(handler, entry, time.time()),
                 "logger": logging.getLogger(f"{self.dialect.activity_logger}.{activity}"),
                 "memo": self.memos.shared,
                 "activity": activity,
                 "settings": self.handlers_settings,
             }
-            try:
-                return self.loop.invoke(Call(handler, arguments, self.services))
-            except Exception as error:
-                what = f"The {handler.trigger} handler {handler.id!r} failed"
-                deliberate = isinstance(error, TemporaryError | PermanentError | UsageError)
-                if is_ignored(handler, error):
-                    logger.error("%s, which it ignores.", what, exc_info=error)
-                    return None
-                now, backoff = time.time(), self.settings.backoff
-                entry = after_failure(handler, entry, error, describe(error), now=now, default_backoff=backoff)
-                if entry.next is None or isinstance(error, UsageError):
-                    if not deliberate:
-                        logger.error("%s.", what, exc_info=error)
-                    raise UsageError(f"{what}: {entry.error}") from error
-                again = "" if stop.is_set() else f", and is tried again in {entry.next - now:.1f} s"
-                logger.error("%s%s: %s", what, again, entry.error, exc_info=None if deliberate else error)
-                if stop.wait(entry.next - now):
-                    raise Stopped from None
+            call = self.invocation(handler, arguments, entry=entry)
+            verdict = call.run(judge)
+            entry = verdict.entry
+            if verdict.outcome == "failed":
+                raise UsageError(f"{who} failed: {entry.error}") from errors[0]
+            if entry.next is None:
+                return verdict.value
+            if stop.wait(entry.next - time.time()):
+                raise StopRequested
 
     def _log_in(self, stop: threading.Event) -> Credentials:
         if not self.registry.of(Trigger.LOGIN):

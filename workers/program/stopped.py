@@ -11,7 +11,7 @@ from oarlock._arguments.stopping import DaemonStoppingReason
 
 
 class Signal:
-    """The runtime's end. Any thread may set it."""
+    """What the runtime sets, and `Stopped` reads. Any thread may set it."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.reason = DaemonStoppingReason(0)

@@ -1,9 +1,28 @@
-"""One index, as handlers see it. It may be read while another thread changes it."""
+"""The indices, as handlers see them. They may be read while another thread changes them."""
 
+import logging
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import Any
 
 from oarlock._arguments.types import Index, Store
+from oarlock._declaring.handlers import Trigger
+from oarlock._declaring.registry import Registry
+
+logger = logging.getLogger(__name__)
+
+_ARGUMENTS = {"annotations", "body", "labels", "logger", "memo", "meta", "name", "namespace", "patch", "resource"}
+_ARGUMENTS |= {"param", "retry", "runtime", "spec", "started", "status", "uid"}
+
+
+class Indices:
+    """One table for each index handler. `indices/follower.py` fills them."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.tables = {handler.id: Table() for handler in registry.of(Trigger.INDEX)}
+        self.views = {id: table.view for id, table in self.tables.items()}  # the handlers' arguments
+        self.complete = not self.tables  # they have been filled; until then, nothing is claimed
+        for id in sorted(self.tables.keys() & _ARGUMENTS):
+            logger.warning("No handler gets the index %r, as an argument has that name. Give it another id=.", id)
 
 
 class Values(Store[Any]):

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from oarlock._declaring.handlers import Handler, Reason
 from oarlock.workers.progress.inputs import Inputs
-from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Entry, Record
+from oarlock.workers.progress.schedule import Schedule
 
 
 class Change(NamedTuple):
@@ -36,14 +36,15 @@ class Wait(NamedTuple):
 
 @dataclass(slots=True)  # not frozen, which makes it several times as costly to build
 class Situation:
-    handlers: Mapping[str, Sequence[Handler]]  # by id: all that leave a mark on the record, in order
+    handlers: Mapping[str, Sequence[Handler]]  # by id: all that the record covers, in order
     inputs: Inputs
     record: Record | None
-    notes: Notes
+    schedule: Schedule
     now: float
     arguments: ArgumentsFor  # for filter callbacks
     generation: str = ""  # changes when the object is to be resumed
-    finalized: bool = False  # it carries our finalizer
+    listed: bool = False  # it was first seen in a list, so it may be older than this generation
+    has_finalizer: bool = False
     release_after_failure: bool = False
     waits: Mapping[str, Wait | None] = field(default_factory=dict)  # what this pass has found out; None: no wait
     slow: bool = False  # this pass has run long enough to show as Processing
@@ -68,7 +69,7 @@ class Agenda:
     tasks: Sequence[Task] = ()
     daemons: Sequence[Handler] = ()  # those that should be running
     finalizer: bool = False  # whether the object should carry ours
-    ticks: Mapping[str, float | None] = field(default_factory=dict)  # the schedule, for the notes
+    schedule: Schedule = field(default_factory=Schedule)  # as it should stand now
 
     def due(self, now: float) -> list[Task]:
         """In the order of their declaration, but ticks last: the others should see what the last tick wrote."""

@@ -48,7 +48,7 @@ def old_value(before: Snapshot, field: Field, inputs: Inputs) -> tuple[Any, bool
     return inputs.readable(before.value, field), False
 
 
-def pinned(record: Record, followers: Iterable[Handler], inputs: Inputs) -> Record:
+def explicit(record: Record, followers: Iterable[Handler], inputs: Inputs) -> Record:
     """With each inherited baseline written out, so that what it was inherited from may move."""
     for handler in followers:
         entry = record.entry(handler.id)

@@ -12,6 +12,7 @@ from oarlock.workers.progress.agenda import Agenda, Change, Situation, Task
 from oarlock.workers.progress.baselines import FOLLOWERS
 from oarlock.workers.progress.matching import judges_change, matches_change, matches_state, matches_when
 from oarlock.workers.progress.record import Cause, Entry, Record, State
+from oarlock.workers.progress.schedule import Edit
 
 CAUSES = {
     Trigger.DELETE: Cause.DELETE,
@@ -23,7 +24,7 @@ CAUSES = {
     Trigger.TIMER: Cause.TIMER,
     Trigger.DAEMON: Cause.DAEMON,
 }
-"""The triggers that leave a mark on the record."""
+"""The triggers whose handlers the record covers."""
 
 _RANK = {cause: rank for rank, cause in enumerate(Cause)}
 _BACKGROUND = (Trigger.TIMER, Trigger.DAEMON)
@@ -37,7 +38,7 @@ class _Assessment:
     def __init__(self, situation: Situation) -> None:
         self.situation = situation
         self.inputs = situation.inputs
-        self.notes = situation.notes
+        self.schedule = situation.schedule
         self.handlers = [handler for stack in situation.handlers.values() for handler in stack]
         self.followers = [handler for handler in self.handlers if handler.trigger in FOLLOWERS]
         self.deleting = "deletionTimestamp" in self.inputs.body["metadata"]
@@ -47,10 +48,15 @@ class _Assessment:
         self.daemons: list[Handler] = []
 
     def agenda(self) -> Agenda:
+        self._note_edit()
+        new = not self.record.created
+        if new and not self.situation.listed:
+            self._skip_resuming()
+
         if self.deleting:
             self._consider(self._deletion, Trigger.DELETE)
             self._consider(self._resumption, Trigger.RESUME)
-            finalizer = self.situation.finalized and any(map(self._blocks_deletion, self.tasks.values()))
+            finalizer = self.situation.has_finalizer and any(map(self._blocks_deletion, self.tasks.values()))
         else:
             if self.record.created or any(self._wants(h) for h in self.handlers if h.trigger not in _BACKGROUND):
                 self._follow_changes()
@@ -62,11 +68,25 @@ class _Assessment:
 
         tasks = [self.tasks[id] for id in self.situation.handlers if id in self.tasks]
         self._note_troubles()
+        if new and (self.situation.record or not self.record.created):
+            self._skip_resuming()  # a listed object is resumed only if no create handler takes it up
+        schedule = self.schedule if self.ticks == self.schedule.ticks else replace(self.schedule, ticks=self.ticks)
         if not (self.situation.record or self.record.settled or self.record.entries):
-            return Agenda(None, tasks, self.daemons, finalizer, self.ticks)
+            return Agenda(None, tasks, self.daemons, finalizer, schedule)
         state = self._state()
         record = self.record if state == self.record.state else replace(self.record, state=state)
-        return Agenda(record, tasks, self.daemons, finalizer, self.ticks)
+        return Agenda(record, tasks, self.daemons, finalizer, schedule)
+
+    def _note_edit(self) -> None:
+        if any(handler.idle is not None for handler in self.handlers):
+            edited, digest = self.schedule.edited, self.inputs.snapshot().digest
+            if not edited or edited.digest != digest:
+                self.schedule = replace(self.schedule, edited=Edit(digest, self.situation.now))
+
+    def _skip_resuming(self) -> None:
+        """An object that is being created in this generation needs no resume handler."""
+        if resumers := [handler.id for handler in self.handlers if handler.trigger is Trigger.RESUME]:
+            self.schedule = self.schedule.with_resumed(resumers, self.situation.generation)
 
     def _follow_changes(self) -> None:
         if not self.record.settled:
@@ -74,7 +94,7 @@ class _Assessment:
             self.record = baselines.settled_now(self.record, self.followers, self.inputs)
         self._consider(self._creation, Trigger.CREATE)
         if not self.record.created and not self.tasks:
-            self.record = replace(baselines.pinned(self.record, self.followers, self.inputs), created=True)
+            self.record = replace(baselines.explicit(self.record, self.followers, self.inputs), created=True)
 
         self._consider(self._update, Trigger.UPDATE, Trigger.FIELD)
         self._pass_over_filtered_changes()
@@ -82,7 +102,7 @@ class _Assessment:
         if all(task.routine for task in self.tasks.values()):
             moved = baselines.settled_now(self.record, self.followers, self.inputs)
             if moved is not self.record:
-                kept = baselines.pinned(self.record, self.followers, self.inputs)
+                kept = baselines.explicit(self.record, self.followers, self.inputs)
                 self.record = baselines.settled_now(kept, self.followers, self.inputs)
         self._consider(self._resumption, Trigger.RESUME)
 
@@ -110,15 +130,15 @@ class _Assessment:
             task is None
             or entry.owed
             or entry.baseline != self.inputs.snapshot(handler.field).digest
-            or handler.id in self.notes.poked
-            or self.notes.resumed.get(handler.id) != self.situation.generation
+            or handler.id in self.schedule.requeued
+            or self.schedule.resumed.get(handler.id) != self.situation.generation
         ):
             return task
-        again = self.ticks[handler.id] = self.notes.ticks.get(handler.id)
+        again = self.ticks[handler.id] = self.schedule.ticks.get(handler.id)
         return None if again is None else replace(task, at=again, routine=True)
 
     def _resumption(self, handler: Handler, entry: Entry) -> Task | None:
-        resumed = self.notes.resumed.get(handler.id) == self.situation.generation
+        resumed = self.schedule.resumed.get(handler.id) == self.situation.generation
         if (resumed and entry.owed != Cause.RESUME) or not self.record.created:
             return None
         if self.deleting and not handler.deleted:
@@ -126,7 +146,7 @@ class _Assessment:
         return self._if_matching(handler, self._change(handler))
 
     def _deletion(self, handler: Handler, entry: Entry) -> Task | None:
-        if entry.done == Cause.DELETE or not (self.situation.finalized or handler.optional):
+        if entry.done == Cause.DELETE or not (self.situation.has_finalizer or handler.optional):
             return None
         return self._if_matching(handler, self._change(handler))
 
@@ -134,16 +154,16 @@ class _Assessment:
         task = self._if_matching(handler, None)
         if task is None:
             return None
-        if handler.id in self.notes.ticks:
-            at = self.notes.ticks[handler.id]
+        if handler.id in self.schedule.ticks:
+            at = self.schedule.ticks[handler.id]
         else:
             delay = handler.initial_delay
             at = self.situation.now + (delay(**self._arguments(None)()) if callable(delay) else delay or 0)
         self.ticks[handler.id] = at
         if entry.owed == Cause.TIMER:
             return task
-        if handler.idle is not None and self.notes.edited:
-            _, edited_at, ticked = self.notes.edited
+        if handler.idle is not None and self.schedule.edited:
+            _, edited_at, ticked = self.schedule.edited
             if at is not None or handler.id not in ticked:
                 at = max(at or 0, edited_at + handler.idle)
         return None if at is None else replace(task, at=at, routine=True)
@@ -171,7 +191,7 @@ class _Assessment:
         if entry.owed != cause:
             return Task(handler, cause, replace(entry.calm(), subs={}) if entry.owed else entry, change=change)
 
-        edited = entry.tried != self.inputs.snapshot(handler.field).digest or handler.id in self.notes.poked
+        edited = entry.tried != self.inputs.snapshot(handler.field).digest or handler.id in self.schedule.requeued
         if edited and cause not in (Cause.CREATE, Cause.DELETE):
             entry = replace(entry, subs={})  # what they did was for other inputs
         elif edited:
@@ -179,7 +199,7 @@ class _Assessment:
         restarted = (
             cause in (Cause.RESUME, Cause.RECONCILE)
             and entry.failed
-            and self.notes.resumed.get(handler.id) != self.situation.generation
+            and self.schedule.resumed.get(handler.id) != self.situation.generation
         )
         if edited or restarted:
             return Task(handler, cause, entry.calm() if entry.failed else entry, change=change)

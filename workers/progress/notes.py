@@ -1,68 +1,57 @@
-"""What one pass leaves in Redis for the next. All of it can be lost at the price of some repeated work."""
+"""What one pass leaves in Redis for the next. All of it can be lost at the price of some repeated work.
+
+Each field names the one module that changes it. The stored names, in `encode`, are part of the Redis layout.
+"""
 
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import orjson
 
+from oarlock.common.queue.marks import Interruption
+from oarlock.common.resources import Json
 from oarlock.workers.progress.codec import Unreadable, record_from_json, record_to_json
 from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.progress.record import Record
+from oarlock.workers.progress.schedule import Edit, Schedule
+
+RESTORE_MEMORY = 600.0
+"""Seconds after which an earlier erasure no longer slows the next restore."""
 
 
-class Interruption(NamedTuple):
-    """A handler was running when its lock lapsed."""
-
-    serial: int  # of the record that it was running on
-    handler: str
-
-
-class Edit(NamedTuple):
-    """The inputs as they last changed, for timers with `idle=`."""
-
-    digest: str
-    at: float
-    ticked: tuple[str, ...] = ()  # the timers that have run since
-
-
-class Hold(NamedTuple):
-    """No handler runs for now."""
+class Cooldown(NamedTuple):
+    """A time in which no handler runs."""
 
     until: float
     reason: str
-    crashed_on: str | None = None  # after crashes: the object as it was, since an edit ends such a hold
+    crashed_on: str | None = None  # after crashes: the object as it was, since an edit ends such a cooldown
+
+
+class Sighting(NamedTuple):
+    """What the `on.event` handlers last saw."""
+
+    generation: str
+    version: str
+
+
+class Requeued(NamedTuple):
+    """The objects that were requeued for one version of an object that they depend on."""
+
+    version: str
+    keys: list[str]
 
 
 @dataclass(slots=True)
-class Notes:
-    record: Record | None = None  # with all its values; it restores an erased annotation
+class Writes:
     pending: Outcome | None = None  # its write was refused, and comes before anything else
-    pending_on: int = 0  # the record's serial when that was last tried
-
-    unsure: bool = False  # a handler may have written through its own client since this body
-    stale: bool = False  # even the runtime's own last write may be missing from this body
-    interrupted: Interruption | None = None
-    finalized: float = 0.0  # when our finalizer was added
-    retry: int | None = None  # the serial of the record whose failures are to be tried again
-
-    resumed: dict[str, str] = field(default_factory=dict)  # handler -> the generation in which it last ran
-    poked: list[str] = field(default_factory=list)  # reconcilers that another object's change has made due
-    ticks: dict[str, float | None] = field(default_factory=dict)  # timer or reconciler -> when next; None: not again
-    edited: Edit | None = None
-    sighted: list[str] | None = None  # [generation, version]: what the event handlers last saw
-    linked: dict[str, list[Any]] = field(default_factory=dict)  # link -> [version passed on, the keys that it poked]
-    link_failures: int = 0  # passes in a row that could not do that
-    receipts: dict[str, dict[str, Any]] = field(default_factory=dict)  # child -> see applying.py
-
-    stumbles: int = 0  # passes in a row that the API server or Redis has cut short
-    crashes: int = 0  # the crashes that have had their back-off
-    streak: int = 0  # passes in a row that left the object due again
-    worked: float = 0.0  # when the last of them ended
-    rapid: int = 0  # events in a row that came hard on the last
-    hold: Hold | None = None
+    pending_on: int = 0  # the record's serial when that write was last tried
     restores: int = 0  # times in a row that our annotations had to be put back
-    restored: float = 0.0  # the last of them
+    restored: float = 0.0  # the last of those times
+
+    @property
+    def next_restore(self) -> float:
+        """When annotations that keep being erased may be put back again."""
+        return self.restored + (min(2.0 ** min(self.restores - 2, 20), 300) if self.restores > 1 else 0)
 
     def is_overtaken(self, stored: Record | None) -> bool:
         """Whether the pending outcome has been written after all: with no answer, or by a pass whose notes are lost."""
@@ -73,14 +62,69 @@ class Notes:
         arrived = ours is not None and replace(found, baseline=ours.baseline, tried=ours.tried) == ours
         return arrived or stored.serial > self.pending_on + 1
 
+
+@dataclass(slots=True)
+class Dependents:
+    requeued: dict[str, Requeued] = field(default_factory=dict)  # by dependency
+    failures: int = 0  # passes in a row that could not requeue them
+
+
+@dataclass(slots=True)
+class Brakes:
+    cut_short: int = 0  # passes in a row that the API server or Redis has ended
+    crashes: int = 0  # the crashes that have had their cooldown
+    streak: int = 0  # passes in a row that left the object due again
+    worked: float = 0.0  # when the last pass that ran handlers ended
+    rapid: int = 0  # events in a row that came hard on the one before
+    cooldown: Cooldown | None = None
+
+
+@dataclass(slots=True)
+class Notes:
+    # subject.py
+    record: Record | None = None  # with all its values; it restores an erased annotation
+    unsure: bool = False  # a handler may have written through its own client since this body
+    stale: bool = False  # even the runtime's own last write may be missing from this body
+    interrupted: Interruption | None = None
+    retry: int | None = None  # the serial of the record whose failures are to be tried again
+    schedule: Schedule = field(default_factory=Schedule)
+
+    writes: Writes = field(default_factory=Writes)  # writer.py
+    brakes: Brakes = field(default_factory=Brakes)  # brakes.py
+    dependents: Dependents = field(default_factory=Dependents)  # dependents.py
+    sighted: Sighting | None = None  # on_event.py
+    finalizer_added_at: float = 0.0  # departure.py
+    receipts: dict[str, Json] = field(default_factory=dict)  # applying.py
+
     def encode(self) -> bytes:
-        data = {name: value for name, value in zip(_FIELDS, _values(self), strict=True) if value}
-        if self.record:
-            data["record"] = record_to_json(self.record)
-        if self.pending:
-            data["pending"] = self.pending.to_json()
-        if self.edited:
-            data["edited"] = [self.edited.digest, self.edited.at, *self.edited.ticked]
+        schedule, writes, brakes, edited = self.schedule, self.writes, self.brakes, self.schedule.edited
+        fields = {
+            "record": self.record and record_to_json(self.record),
+            "pending": writes.pending and writes.pending.to_json(),
+            "pending_on": writes.pending_on,
+            "unsure": self.unsure,
+            "stale": self.stale,
+            "interrupted": self.interrupted,
+            "finalized": self.finalizer_added_at,
+            "retry": self.retry,
+            "resumed": schedule.resumed,
+            "poked": schedule.requeued,
+            "ticks": schedule.ticks,
+            "edited": edited and [edited.digest, edited.at, *edited.ticked],
+            "sighted": self.sighted,
+            "linked": self.dependents.requeued,
+            "link_failures": self.dependents.failures,
+            "receipts": self.receipts,
+            "stumbles": brakes.cut_short,
+            "crashes": brakes.crashes,
+            "streak": brakes.streak,
+            "worked": brakes.worked,
+            "rapid": brakes.rapid,
+            "hold": brakes.cooldown,
+            "restores": writes.restores,
+            "restored": writes.restored,
+        }
+        data = {name: value for name, value in fields.items() if value}
         return orjson.dumps(data, default=list) if data else b""
 
     @classmethod
@@ -88,22 +132,29 @@ class Notes:
         """What a later release has added or changed is passed over."""
         if not text:
             return cls()
-        data = {name: value for name, value in orjson.loads(text).items() if name in cls.__dataclass_fields__}
+        get = orjson.loads(text).get
         try:
-            if "record" in data:
-                data["record"] = record_from_json(data["record"])
-            if "pending" in data:
-                data["pending"] = Outcome.from_json(data["pending"])
+            record = get("record") and record_from_json(get("record"))
+            pending = get("pending") and Outcome.from_json(get("pending"))
         except Unreadable:
             return cls(stale=True)
-        if edited := data.get("edited"):
-            data["edited"] = Edit(edited[0], edited[1], tuple(edited[2:]))
-        if "interrupted" in data:
-            data["interrupted"] = Interruption(*data["interrupted"])
-        if "hold" in data:
-            data["hold"] = Hold(*data["hold"])
-        return cls(**data)
-
-
-_FIELDS = tuple(Notes.__dataclass_fields__)
-_values = attrgetter(*_FIELDS)
+        edited = get("edited") and Edit(get("edited")[0], get("edited")[1], tuple(get("edited")[2:]))
+        cooldown = get("hold") and Cooldown(*get("hold"))
+        return cls(
+            record=record,
+            unsure=get("unsure", False),
+            stale=get("stale", False),
+            interrupted=get("interrupted") and Interruption(*get("interrupted")),
+            retry=get("retry"),
+            schedule=Schedule(get("resumed", {}), tuple(get("poked", ())), get("ticks", {}), edited),
+            writes=Writes(pending, get("pending_on", 0), get("restores", 0), get("restored", 0.0)),
+            brakes=Brakes(
+                get("stumbles", 0), get("crashes", 0), get("streak", 0), get("worked", 0.0), get("rapid", 0), cooldown
+            ),
+            dependents=Dependents(
+                {id: Requeued(*row) for id, row in get("linked", {}).items()}, get("link_failures", 0)
+            ),
+            sighted=get("sighted") and Sighting(*get("sighted")),
+            finalizer_added_at=get("finalized", 0.0),
+            receipts=get("receipts", {}),
+        )

@@ -1,4 +1,4 @@
--- What all the scripts share. Before it stand K (the key names), BANDS, FORMAT and RECORD_MARK, from store.py.
+-- What all the scripts share. Before it stand K (the key names), BANDS, FORMAT and RECORD_ANNOTATION, from store.py.
 -- Each script takes its named arguments as JSON in ARGV[1], and bulky values after it. Times are Redis's, in ms.
 --
 -- The fields of an object's hash:

@@ -8,7 +8,7 @@ local added = 0
 
 local function band_of(o, body)
   if o.version and o.epoch == epoch.id or not args.listing then return 'fresh' end
-  return string.find(body, RECORD_MARK, 1, true) and 'resync' or 'new'
+  return string.find(body, RECORD_ANNOTATION, 1, true) and 'resync' or 'new'
 end
 
 local function push(uid, name, version, lane, deleted, body)

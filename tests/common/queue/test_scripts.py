@@ -286,6 +286,6 @@ def test_a_reply_that_comes_too_late_answers_no_other_call(redis_server):
     pool = redis.ConnectionPool(Patient, port=redis_server.port, host="127.0.0.1", protocol=2, socket_timeout=1)
     store = Store("late", redis.Redis(connection_pool=pool))
     with pytest.raises(redis.TimeoutError):
-        store.command("BLPOP", "nothing", 0)
-    assert store.command("ECHO", "mine") == b"mine"
+        store.redis.execute_command("BLPOP", "nothing", 0)
+    assert store.redis.echo("mine") == b"mine"
     pool.disconnect()

@@ -13,11 +13,11 @@ from oarlock._settings import AdmissionSettings
 from oarlock.cli.main import main
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.connection import connect
+from oarlock.common.queue.peers import Peers
 from oarlock.common.queue.store import Store
 from oarlock.sandbox.certificates import Authority
 from oarlock.web import server
 from oarlock.web.address import Address
-from oarlock.web.admission.peers import Peers
 from oarlock.web.admission.placement import Placement, overridden
 from oarlock.web.admission.tls import Tls
 from oarlock.web.admission.webhooks import slugs

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oarlock
-from oarlock.workers.indices.follower import Indices
-from oarlock.workers.program.tables import Table
+from oarlock.workers.program.tables import Indices, Table
 from support import consistently, eventually, unique
 from support.rights import grant
 

@@ -14,9 +14,9 @@ from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Situation
 from oarlock.workers.progress.due import assess
 from oarlock.workers.progress.inputs import Inputs
-from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.outcome import Outcome, after_failure
 from oarlock.workers.progress.record import Cause, Entry, State
+from oarlock.workers.progress.schedule import Schedule
 
 SIZE, PHASE = ("spec", "size"), ("status", "phase")
 VALUES = st.sampled_from([1, 2, 3, None])
@@ -49,7 +49,7 @@ class Progress(RuleBasedStateMachine):
     def create(self, left_out, size, budget):
         self.handlers = [each for each in FIRST_RELEASE if each not in left_out or each.id == "update"]
         self.body = merge({"metadata": {"uid": "u"}, "spec": {"fixed": 0}}, {"spec": {"size": size}})
-        self.record, self.finalized, self.notes, self.now = None, False, Notes(), 1000.0
+        self.record, self.finalized, self.schedule, self.now = None, False, Schedule(), 1000.0
         self.budget = codec.VALUES_BUDGET if budget else 0  # without one, every `old` is lost
         self.done, self.dirty, self.releases = set(), set(), 0
         self.seen = {each.id: self._inputs(each) if each.trigger is Trigger.UPDATE else None for each in self.handlers}
@@ -97,7 +97,7 @@ class Progress(RuleBasedStateMachine):
             self.done.add(own.id)
             self.dirty.discard(own.id)
             self.seen[own.id] = saw if own.field else merge(saw, patch)
-            self.notes.resumed[own.id] = ""
+            self.schedule.resumed[own.id] = ""
             shown = None if entry.done else shown
         else:
             self.dirty.add(own.id)
@@ -105,7 +105,7 @@ class Progress(RuleBasedStateMachine):
             error = PermanentError("no") if result == "permanent" else TemporaryError("later", delay=5)
             if result != "interrupted":
                 entry = after_failure(own, entry, error, "no", now=self.now, default_backoff=None)
-                self.notes.resumed[own.id] = ""
+                self.schedule.resumed[own.id] = ""
         outcome = Outcome(own.id, entry, shown, not own.field, patch)
         self.body = outcome.applied_to(self.body)
         self.record = outcome.fold(self.record, Inputs(self.body))
@@ -195,8 +195,8 @@ class Progress(RuleBasedStateMachine):
 
     def _assess(self, record=None):
         handlers = {each.id: [each] for each in self.handlers}
-        known = (Inputs(self.body), record or self.record, self.notes, self.now)
-        return assess(Situation(handlers, *known, lambda *_: {}, finalized=self.finalized))
+        known = (Inputs(self.body), record or self.record, self.schedule, self.now)
+        return assess(Situation(handlers, *known, lambda *_: {}, has_finalizer=self.finalized))
 
     def _due(self):
         return self._assess().due(self.now)

@@ -1,4 +1,4 @@
-"""Clean-up for an object that has slipped past its finalizer.
+"""Clean-up for an object that was deleted just as our finalizer was added.
 
 The API server checks for finalizers and deletes in two steps, and accepts a new finalizer in between.
 """
@@ -11,23 +11,28 @@ import redis
 from oarlock.common.kube.errors import ApiError
 from oarlock.workers.passes import gate
 from oarlock.workers.passes.attempt import Attempt
+from oarlock.workers.passes.tickets import Tickets
 from oarlock.workers.subject import Subject
 
 _WINDOW = 60.0  # the longest that a DELETE can be under way; after that, someone has removed the finalizer on purpose
 
 
-def clean_up(subject: Subject) -> None:
-    """Give each delete handler one try. There is no object left to hold its progress."""
+def note_adding_finalizer(subject: Subject) -> None:
+    subject.notes.finalizer_added_at = time.time()
+
+
+def clean_up(subject: Subject, tickets: Tickets) -> None:
+    """If that is how the object went, give each delete handler one try. No object is left to hold their progress."""
     notes = subject.notes
-    added, notes.finalized = notes.finalized, 0.0
-    if time.time() - added > _WINDOW or notes.stale or subject.deleting or not subject.finalized:
+    added, notes.finalizer_added_at = notes.finalizer_added_at, 0.0
+    if time.time() - added > _WINDOW or notes.stale or subject.deleting or not subject.has_finalizer:
         return
     subject.logger.warning("It was deleted just as our finalizer was added. Its delete handlers get one try.")
     subject.accept({**subject.body, "metadata": {**subject.metadata, "deletionTimestamp": _now()}})
     for task in subject.assess().due(time.time()):
         subject.runtime.lease.check()
         try:
-            if gate.queue_of(subject, task.handler) or gate.enter(subject, task):
+            if tickets.queue_of(task.handler) or gate.enter(subject, task, tickets):
                 subject.logger.error("Handler %r would have to wait, so it is not called.", task.handler.id)
             else:
                 Attempt(subject, replace(task, handler=replace(task.handler, retries=1))).run()

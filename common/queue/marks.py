@@ -1,0 +1,73 @@
+"""Marks: the lines in which Redis, other passes and the commands leave word for an object's next pass."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import orjson
+
+RETRY = "retry"
+RELEASED = "released"
+
+
+class Interruption(NamedTuple):
+    """A handler was running when its lock lapsed."""
+
+    serial: int  # of the record that it was running on
+    handler: str
+
+    def __str__(self) -> str:
+        return f"{self.serial}:{self.handler}"
+
+
+class Letter(NamedTuple):
+    """What daemons wanted written, when their shard moved before a pass could write it."""
+
+    outcomes: list[Any]
+    sent: float
+
+    def __str__(self) -> str:
+        return f"mail:{orjson.dumps(list(self)).decode()}"
+
+
+def requeue(reconciler: str) -> str:
+    return f"poke:{reconciler}"
+
+
+def overran(handler: str) -> str:
+    return f"overran:{handler}"
+
+
+class Marks(frozenset[str]):
+    """The lines of one claim, decoded into fields. A line from a later release is passed over."""
+
+    def __init__(self, lines: Iterable[str] = ()) -> None:
+        # How Redis has the object. prelude.lua describes the fields behind these.
+        self.listed = "listed" in self  # it was first seen in a list
+        self.unlisted = "unlisted" in self  # the watcher no longer sees it
+        self.dead = "dead" in self  # a GET has confirmed that it is gone
+        self.pinned = "pinned" in self  # it has daemons running
+        self.moving = "moving" in self  # it changes lanes once they have stopped
+
+        # What happened to the last pass.
+        self.stale = "stale" in self  # the stored body may lack a write
+        self.interrupted: Interruption | None = None
+        self.overran: list[str] = []  # handlers whose process was killed over their `time_limit`
+
+        # What others ask for.
+        self.retry = RETRY in self  # `oarlock retry`
+        self.released = RELEASED in self  # `oarlock release`
+        self.requeued: list[str] = []  # reconcilers that another object's change has made due
+        self.mail: list[Letter] = []  # oldest first
+
+        for line in sorted(self):
+            name, _, detail = line.partition(":")
+            if name == "interrupted":
+                serial, _, handler = detail.partition(":")
+                self.interrupted = Interruption(int(serial), handler)
+            elif name == "overran":
+                self.overran.append(detail)
+            elif name == "poke":
+                self.requeued.append(detail)
+            elif name == "mail":
+                self.mail.append(Letter(*orjson.loads(detail)))
+        self.mail.sort(key=lambda letter: letter.sent)

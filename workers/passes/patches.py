@@ -1,0 +1,267 @@
+"""What one write sends: a handler's patch, the record and the finalizer, on condition of the object's version."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from oarlock._helpers.conditions import with_condition
+from oarlock.common.errors import OarlockError
+from oarlock.common.jsonable import dig, merge, merge_diff
+from oarlock.common.kube.errors import ApiError, Conflict, NotFound, Unreachable
+from oarlock.common.resources import Json
+from oarlock.workers.progress import codec
+from oarlock.workers.progress.agenda import Agenda
+from oarlock.workers.progress.choice import annotation
+from oarlock.workers.progress.inputs import Inputs
+from oarlock.workers.progress.notes import RESTORE_MEMORY
+from oarlock.workers.progress.outcome import Outcome, describe
+from oarlock.workers.progress.record import Record, State
+from oarlock.workers.subject import Subject
+
+_MOST_CONFLICTS = 10
+_ANNOTATIONS_LIMIT = 256 * 1024
+_REJECTIONS = (400, 413, 415, 422)
+_REJECTING_WORDS = ("denied the request", "denied request", "too large", "larger than max")  # with any status
+NO_OUTCOME = Outcome("")
+
+
+class PatchRejected(OarlockError):
+    """The handler's own patch is at fault, so sending it again would not help."""
+
+
+class _Sent(NamedTuple):
+    outcome: Outcome
+    agenda: Agenda  # what is due if the API server stores the patch as it is
+    own: Json  # our changes to the metadata
+    record: Record | None  # if it is among those
+    text: str | None
+
+
+class Request(NamedTuple):
+    """One conditional merge patch."""
+
+    patch: Json
+    handlers_part: Json  # what of it is not our bookkeeping
+    subresource: str | None = None
+
+
+class Write:
+    """The patches that put one outcome on an object, and how they change after a conflict. It makes no call itself.
+
+    Until `agenda` is set, ask for the `next_request`, and report it as `accepted` or `refused`. If there is neither a
+    request nor an agenda, `rebase` on a live body.
+    """
+
+    def __init__(self, subject: Subject, outcome: Outcome, has_daemons: Callable[[], bool]) -> None:
+        self.agenda: Agenda | None = None  # what is due, once nothing more is to be sent
+        self._subject = subject
+        self._outcome = outcome
+        self._has_daemons = has_daemons
+        self._names = subject.kind.names
+        self._status_apart = "status" in subject.kind.resource.subresources
+        self._status_sent = False
+        self._conflicts = 0
+        self._behind = False  # the next step is a `rebase`
+        self._confirmed = False  # the body is from the API server, and from after the handler
+        self._sent: _Sent | None = None  # what the main patch holds, until its fate is known
+
+    def next_request(self) -> Request | None:
+        if self._behind:
+            return None
+        subject, body = self._subject, self._subject.body
+        wanted, outcome = self._wanted_by_handler()
+        inputs = subject.inputs if wanted is body else subject.inputs_of(wanted)
+        agenda = subject.reschedule(folded(subject, outcome, inputs), inputs)
+        if subject.kind.ready:
+            wanted = self._with_ready_condition(wanted, agenda)
+
+        patch = merge_diff(body, wanted) if wanted is not body else {}
+        if self._status_apart and "status" in patch:
+            status = {"status": patch.pop("status")}
+            if not self._status_sent:
+                return Request({**status, "metadata": {"resourceVersion": subject.version}}, status, "status")
+
+        own, record, text = self._bookkeeping(wanted["metadata"], agenda)
+        if not patch and not own:
+            if not self._confirmed and (outcome.patch or self._outcome.fns):
+                self._behind = True  # the patch changes nothing, unless the handler has also written by itself
+                return None
+            if outcome.entry is not None:
+                subject.record = agenda.record  # the outcome has undone what only Redis had added to the record
+        elif patch or outcome.entry is not None or self._may_restore(agenda.record):
+            self._sent = _Sent(outcome, agenda, own, record, text)
+            metadata = {**patch.get("metadata", {}), **own, "resourceVersion": subject.version}
+            if "annotations" in own:
+                theirs = {} if wanted is body else self._annotation_changes(wanted)
+                metadata["annotations"] = {**theirs, **own["annotations"]}
+            return Request({**patch, "metadata": metadata}, patch)
+        self.agenda = agenda
+        return None
+
+    def accepted(self, request: Request, reply: Json) -> None:
+        subject, before, sent = self._subject, self._subject.body, self._sent
+        self._confirmed = True
+        for path in _pruned(request.handlers_part, reply):
+            subject.program.warn_once(
+                subject.logger,
+                (subject.kind.id, path),
+                f"The API server dropped {path}: the schema of {subject.kind.id} prunes it. Declare that field, or"
+                " set x-kubernetes-preserve-unknown-fields on its parent.",
+            )
+        if sent and sent.record:
+            subject.wrote(sent.record, sent.text)
+        subject.accept(reply)
+        if sent is None:
+            self._status_sent = True
+            return
+        outcome = sent.outcome
+        if outcome.joins and outcome.shown and outcome.patch and subject.record:
+            # The server may have defaulted or pruned what the handler patched. The next write corrects the baseline.
+            subject.record = outcome.fold(subject.record, subject.inputs)
+        elif not request.handlers_part and "finalizers" not in sent.own and _is_echo(reply, before, sent.own):
+            subject.note_idle(sent.agenda)
+        self.agenda = subject.reschedule()
+
+    def refused(self, request: Request, error: ApiError) -> None:
+        """Raises, unless a live body may help: `PatchRejected` if the handler is at fault, and else the error."""
+        rejected = error.status in _REJECTIONS or any(words in error.message for words in _REJECTING_WORDS)
+        if rejected and request.handlers_part and (self._outcome.patch or self._outcome.fns):
+            raise PatchRejected(f"the API server rejected its patch: {error}") from error
+        self._conflicts += 1 if isinstance(error, Conflict) else _MOST_CONFLICTS // 2
+        if self._conflicts > _MOST_CONFLICTS or not isinstance(error, Conflict | Unreachable | NotFound):
+            raise error
+        if isinstance(error, NotFound):
+            self._status_apart = False  # if the object is still there, its CRD has lost the subresource
+        self._behind = True
+
+    def rebase(self, live: Json | None) -> None:
+        """Go on from this body. Raises `ObjectGone` for None."""
+        subject, sent = self._subject, self._sent
+        subject.accept(live)
+        self._behind, self._confirmed, self._sent = False, True, None
+        if sent and sent.record and annotation(subject.body, self._names) == sent.text:
+            subject.wrote(sent.record, sent.text)  # it got no answer, and did arrive
+            subject.accept(live)
+            self._outcome = NO_OUTCOME
+
+    def _wanted_by_handler(self) -> tuple[Json, Outcome]:
+        body = self._subject.body
+        try:
+            outcome = self._outcome.rebased(self._subject.inputs)
+        except Exception as error:
+            raise PatchRejected(f"one of its patch.fns failed: {describe(error)}") from error
+        wanted = outcome.applied_to(body)
+        metadata = wanted.get("metadata")
+        if wanted is not body and not (
+            isinstance(metadata, dict)
+            and metadata.get("uid") == body["metadata"]["uid"]
+            and isinstance(metadata.get("finalizers", []), list)
+            and isinstance(annotations := metadata.get("annotations", {}), dict)
+            and all(isinstance(value, str) for value in annotations.values())
+        ):
+            raise PatchRejected("its patch leaves the metadata invalid. Annotations must be strings, and the UID stays")
+        return wanted, outcome
+
+    def _bookkeeping(self, metadata: Json, agenda: Agenda) -> tuple[Json, Record | None, str | None]:
+        """Our own changes to the metadata; and the record and its text, if that is among them."""
+        subject, names = self._subject, self._names
+        if not subject.kind.recorded or subject.unreadable:
+            return self._flag_unreadable(metadata), None, None
+        changes: Json = {}
+        present: dict[str, str] = metadata.get("annotations") or {}
+        record, text = agenda.record, None
+        if record:
+            annotations: dict[str, str | None] = {names.state: record.state, names.marker: "yes"}
+            wiped = present.get(names.progress) != annotation(subject.body, names)
+            if record != subject.stored or wiped:
+                record = replace(record, serial=(subject.notes.record.serial if subject.notes.record else 0) + 1)
+                text = annotations[names.progress] = codec.encode(record, self._budget(present))
+            if annotations := {key: value for key, value in annotations.items() if present.get(key) != value}:
+                changes["annotations"] = annotations
+
+        finalizers: list[str] = metadata.get("finalizers") or []
+        keep = agenda.finalizer or self._has_daemons()
+        others = [name for name in finalizers if name not in subject.finalizers]
+        if subject.deleting:  # nothing can be added now, not even in exchange
+            wanted = finalizers if keep else others
+        elif keep:
+            wanted = finalizers if set(finalizers) - set(others) == {names.finalizer} else [*others, names.finalizer]
+        else:
+            wanted = others
+        if wanted != finalizers:
+            changes["finalizers"] = wanted
+        return changes, record, text
+
+    def _flag_unreadable(self, metadata: Json) -> Json:
+        shown = dig(metadata, ("annotations", self._names.state))
+        unreadable = self._subject.unreadable
+        # A later release that can read the record keeps the state itself, and would put it back.
+        if unreadable and not unreadable.future and shown != State.FAILED:
+            return {"annotations": {self._names.state: State.FAILED}}
+        return {}
+
+    def _annotation_changes(self, wanted: Json) -> Json:
+        path = ("metadata", "annotations")
+        return merge_diff(dig(self._subject.body, path) or {}, dig(wanted, path) or {})
+
+    def _budget(self, annotations: dict[str, str]) -> int:
+        used = sum(len(key) + len(value.encode()) for key, value in annotations.items() if key != self._names.progress)
+        return min(codec.VALUES_BUDGET, _ANNOTATIONS_LIMIT - used - 4096)
+
+    def _may_restore(self, record: Record | None) -> bool:
+        """A write that only repeats an earlier one is a fight with whatever undid that, and slows down."""
+        subject, notes, now = self._subject, self._subject.notes.writes, time.time()
+        if subject.deleting or record is None or record != subject.notes.record or not subject.notes.record.serial:
+            return True
+        if now - notes.restored > RESTORE_MEMORY:
+            notes.restores = 0
+        if now < notes.next_restore:
+            return False
+        notes.restores, notes.restored = notes.restores + 1, now
+        if record != subject.stored:
+            subject.logger.warning(
+                "Its progress is being erased: %s is missing, damaged or out of date, and is restored from Redis."
+                " Have whatever rewrites this object leave that annotation alone.",
+                self._names.progress,
+            )
+        return True
+
+    def _with_ready_condition(self, wanted: Json, agenda: Agenda) -> Json:
+        record = agenda.record
+        state = record.state if record else None
+        if record is None or state is None or (state is State.READY and agenda.unfinished):
+            return wanted
+        conditions, generation = dig(wanted, ("status", "conditions")), wanted["metadata"].get("generation")
+        arguments = ("Ready", state is State.READY, state, agenda.reason or "")
+        updated = with_condition(conditions, *arguments, generation, datetime.now(UTC))
+        if updated != conditions and generation and not self._status_apart:
+            # Without the subresource, this very write raises the generation.
+            updated = with_condition(conditions, *arguments, generation + 1, datetime.now(UTC))
+        return {**wanted, "status": {**(wanted.get("status") or {}), "conditions": updated}}
+
+
+def folded(subject: Subject, outcome: Outcome, inputs: Inputs) -> Record | None:
+    """The subject's record with this outcome in it. `inputs` are those of the object with the patch applied."""
+    if outcome.entry is None:
+        return subject.record
+    record = outcome.fold(subject.record or Record(subject.metadata["uid"]), inputs)
+    return record if subject.record or record.entries or record.settled else None
+
+
+def _is_echo(reply: Json, body: Json, metadata: Json) -> bool:
+    """Whether the API server has applied these changes to the metadata, and nothing else."""
+    return reply == merge(body, {"metadata": {**metadata, "resourceVersion": reply["metadata"]["resourceVersion"]}})
+
+
+def _pruned(sent: Json, stored: Json, path: str = "") -> Iterator[str]:
+    """The paths that were sent and not kept. Built-in kinds leave out empty values, and fold in `stringData`."""
+    for key, value in sent.items():
+        if isinstance(value, dict) and isinstance(stored.get(key), dict):
+            yield from _pruned(value, stored[key], f"{path}{key}.")
+        elif key not in stored and key != "stringData":
+            if isinstance(value, dict):
+                yield from _pruned(value, {}, f"{path}{key}.")
+            elif value:
+                yield f"{path}{key}"
