@@ -28,9 +28,9 @@ _SLOW_WRITE_SECONDS = 35.0  # for a write that has timed out before: admission w
 _SLOW_WRITES_KEPT = 1000
 
 _PATIENCE = 5.0  # how long one call waits out 429s
-_LONGEST_HOLD = 60.0
+_LONGEST_WAIT = 60.0
 _PAGE_SIZE = 500
-_PATCH_QUERY = "fieldManager=oarlock&fieldValidation=Ignore"  # its warnings cost the server time, and go unread
+_PATCH_QUERY = "fieldManager=oarlock&fieldValidation=Ignore"  # validation costs the server time, for unread warnings
 _JSON = "application/json"
 _PLAIN_PATH = re.compile(r"/[!-~]*")
 
@@ -42,7 +42,7 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class _Session:
-    """All that follows from one login."""
+    """The connections and request headers of one login."""
 
     login: Login
     pool: Pool
@@ -82,7 +82,7 @@ class Api:
         self._user_agent = user_agent
         self._lock = threading.Lock()
         self._session = self._new_session(credentials.current())
-        self._held_until = 0.0  # after a 429, no thread sends before this
+        self._paused_until = 0.0  # after a 429, no thread sends before this time
         self._slow_writes: set[str] = set()  # the paths whose last write timed out
 
     def close(self) -> None:
@@ -146,7 +146,7 @@ class Api:
                 # With a selector the server may have to read a whole large kind to fill one page.
                 if timeout != _CALL_SECONDS or not isinstance(error.__cause__, TimeoutError):
                     raise
-                timeout = _LONGEST_HOLD
+                timeout = _LONGEST_WAIT
                 continue
             items = page.get("items") or []
             kind = resource.kind or page["kind"].removesuffix("List")
@@ -197,7 +197,7 @@ class Api:
         except BROKEN as error:
             raise self._unreachable(call, pool, error) from error
         finally:
-            self._let_go(call, pool, connection)
+            self._give_back(call, pool, connection)
 
     def _fetch(self, call: _Call, decode: Callable[[bytes], Any] = orjson.loads) -> Json:
         _, _, data = self._perform(call)
@@ -216,8 +216,8 @@ class Api:
         give_up_at = time.monotonic() + _PATIENCE
         may_repeat, may_renew = call.method == "GET", True
         while True:
-            if self._held_until > time.monotonic():
-                self._wait_out_hold(call, give_up_at)
+            if self._paused_until > time.monotonic():
+                self._wait_out_pause(call, give_up_at)
             if self._throttle:
                 self._throttle()
             session = self._current_session()
@@ -235,17 +235,17 @@ class Api:
 
     def _back_off(self, call: _Call, error: ApiError, give_up_at: float) -> bool:
         """Obey a 429, and say whether there is time to try again."""
-        error.retry_after = min(max(error.retry_after or 1.0, 0.1), _LONGEST_HOLD)
+        error.retry_after = min(max(error.retry_after or 1.0, 0.1), _LONGEST_WAIT)
         until = time.monotonic() + error.retry_after
         # A kind whose cache is not ready says nothing about the server's load, and may stay so for good.
         if "(re)initializing" not in error.message:
-            self._held_until = max(self._held_until, until)
+            self._paused_until = max(self._paused_until, until)
         return until <= give_up_at and _sleep(call, error.retry_after)
 
-    def _wait_out_hold(self, call: _Call, give_up_at: float) -> None:
-        while (now := time.monotonic()) < self._held_until:
-            if now >= give_up_at or not _sleep(call, min(self._held_until, give_up_at) - now):
-                raise ApiError(429, "TooManyRequests", "the API server has asked for a pause", self._held_until - now)
+    def _wait_out_pause(self, call: _Call, give_up_at: float) -> None:
+        while (now := time.monotonic()) < self._paused_until:
+            if now >= give_up_at or not _sleep(call, min(self._paused_until, give_up_at) - now):
+                raise ApiError(429, "TooManyRequests", "the API server has asked for a pause", self._paused_until - now)
 
     def _exchange(self, call: _Call, session: _Session) -> tuple[Pool, Connection, bytes]:
         """One request and its reply. Only for an accepted watch is the connection still the caller's afterwards."""
@@ -266,7 +266,7 @@ class Api:
             raise self._unreachable(call, pool, error) from error
         finally:
             if connection and not kept:
-                self._let_go(call, pool, connection)
+                self._give_back(call, pool, connection)
             self._count(call, status, time.monotonic() - started)
 
     def _send(self, call: _Call, session: _Session) -> Connection:
@@ -286,14 +286,14 @@ class Api:
             except OSError as error:
                 if not isinstance(error, TimeoutError) and not idle:
                     return connection  # a server that refuses a large body answers before it has read it all
-                self._let_go(call, session.pool, connection)
+                self._give_back(call, session.pool, connection)
                 if isinstance(error, TimeoutError):
                     raise
                 idle = None  # closed while idle, so the request has reached nobody
             else:
                 return connection
 
-    def _let_go(self, call: _Call, pool: Pool, connection: Connection) -> None:
+    def _give_back(self, call: _Call, pool: Pool, connection: Connection) -> None:
         if call.cancel:
             call.cancel.attach(None)
         pool.give_back(connection)
@@ -335,7 +335,7 @@ class Api:
 
 
 def _refusal(call: _Call, connection: Connection, code: int, data: bytes) -> ApiError:
-    header = connection.header(b"retry-after")
+    header = connection.headers.get(b"retry-after")
     retry_after = float(header) if header and header.isdigit() else None
     try:
         status = orjson.loads(data)
@@ -343,7 +343,7 @@ def _refusal(call: _Call, connection: Connection, code: int, data: bytes) -> Api
         status = None
     if isinstance(status, dict) and status.get("kind") == "Status":
         return errors.from_status(call.method, call.path, code, status, retry_after)
-    genuine = connection.header(b"audit-id") is not None  # the API server puts it on every reply
+    genuine = b"audit-id" in connection.headers  # the API server puts it on every reply
     return errors.from_text(call.method, call.path, code, data, retry_after, genuine=genuine)
 
 

@@ -1,7 +1,7 @@
 """Kept-alive HTTP/1.1 connections to the API server.
 
-urllib3 opens them (and proxies). Replies are read here: `http.client` spends more CPU on headers than the rest of a
-call takes, and hands over a watch one small chunk at a time where the watcher wants all that has arrived.
+urllib3 opens them, through a proxy if there is one, and httptools parses the replies. `http.client` would spend more
+CPU on a reply's headers than the rest of a call takes, and would hand over a watch one small chunk at a time.
 """
 
 import http.client
@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import httptools
 import urllib3.connection
 import urllib3.exceptions
 import urllib3.util
@@ -33,17 +34,19 @@ _LONGEST_HEAD = 1 << 20
 
 
 class Connection:
-    """One request at a time: `send`, `read_head`, then `read_body` to its end."""
+    """One request at a time: `send`, `read_head`, then `read_body` to its end. The parser calls the `on_` methods."""
 
     def __init__(self, sock: Any, generation: int) -> None:
-        self.generation = generation
+        self.generation = generation  # the pool's, when the connection was opened
         self.reusable = False  # the last reply was read to its end, and the server will take another request
         self.idle_since = 0.0
+        self.headers: dict[bytes, bytes] = {}  # of the reply, by their names in lower case
+        self._status = 0  # of the reply, once its headers are complete
+        self._body = bytearray()  # what has arrived and has not been yielded
+        self._complete = False
+        self._parser = httptools.HttpResponseParser(self)
         self._socket = sock
         self._timeout = 0.0
-        self._buffer = bytearray()
-        self._head = b""  # in lower case
-        self._status = 0
         self._poll = select.poll()
         self._poll.register(sock.fileno(), select.POLLIN)
 
@@ -57,50 +60,34 @@ class Connection:
         return bool(self._poll.poll(0))
 
     def send(self, request: bytes) -> None:
-        self.reusable = False
+        self.reusable = self._complete = False
+        self._status = 0
         self._socket.sendall(request)
 
     def read_head(self) -> int:
         """Wait for the reply, and return its status."""
-        while True:
-            while (end := self._buffer.find(b"\r\n\r\n")) < 0 and len(self._buffer) < _LONGEST_HEAD:
-                self._receive()
-            if end < 0 or not self._buffer.startswith(b"HTTP/1."):
-                raise ConnectionError("the answer is not HTTP")
-            self._head = bytes(self._buffer[: end + 2]).lower()
-            del self._buffer[: end + 4]
-            self._status = int(self._head[9:12])
-            if self._status >= 200:
-                return self._status
-
-    def header(self, name: bytes) -> bytes | None:
-        start = self._head.find(b"\r\n%b:" % name)
-        if start < 0:
-            return None
-        start += len(name) + 3
-        return self._head[start : self._head.index(b"\r\n", start)].strip()
+        received = 0
+        while not self._status:
+            if received > _LONGEST_HEAD:
+                raise ConnectionError("the answer's headers do not end")
+            received += self._receive()
+        return self._status
 
     def read_body(self) -> Iterator[bytes]:
         """Yield the body as it arrives, each time all that can be had without waiting."""
-        if self.header(b"transfer-encoding") == b"chunked":
-            yield from self._read_chunks()
-        elif (length := b"0" if self._status in (204, 304) else self.header(b"content-length")) is not None:
-            size = int(length)
-            while len(self._buffer) < size:
+        while not self._complete:
+            if self._body and (len(self._body) >= _BATCH_BYTES or not self.readable()):
+                yield self._take_body()
+            try:
                 self._receive()
-            body = bytes(self._buffer[:size])
-            del self._buffer[:size]
-            yield body
-        else:
-            rest, self._buffer = bytes(self._buffer), bytearray()
-            yield rest
-            yield from iter(lambda: self._socket.recv(_READ_BYTES), b"")
-            return
-        self.reusable = not self._buffer and self.header(b"connection") != b"close"
+            except OSError:
+                yield self._take_body()  # the events that came before a watch broke still count
+                raise
+        yield self._take_body()
 
     def interrupt(self) -> None:
         """Wake the thread that is reading."""
-        # Below TLS, whose state belongs to that thread.
+        # On the plain socket, because the TLS state belongs to the reading thread.
         with suppress(OSError):
             socket.socket.shutdown(getattr(self._socket, "socket", self._socket), socket.SHUT_RDWR)
 
@@ -108,37 +95,44 @@ class Connection:
         with suppress(OSError):
             self._socket.close()
 
-    def _receive(self) -> None:
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise ValueError("a second reply to one request")
+        self.headers = {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value.strip()
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:  # a 1xx reply comes before the real one
+            self._status = status
+
+    def on_body(self, data: bytes) -> None:
+        self._body += data
+
+    def on_message_complete(self) -> None:
+        if self._status:
+            self._complete, self.reusable = True, self._parser.should_keep_alive()
+
+    def _receive(self) -> int:
+        """Parse what the socket has next, and return its size."""
         data = self._socket.recv(_READ_BYTES)
         if not data:
-            raise ConnectionError("the connection was closed")
-        self._buffer += data
+            # Only a reply that states no length may end by closing.
+            if not self._status or b"content-length" in self.headers or b"transfer-encoding" in self.headers:
+                raise ConnectionError("the connection was closed")
+            self._complete = True
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.reusable = False
+            if not self._complete:  # stray bytes after a whole reply spoil only the connection
+                raise ConnectionError("the answer is not HTTP") from None
+        return len(data)
 
-    def _read_chunks(self) -> Iterator[bytes]:
-        buffer, body = self._buffer, bytearray()
-        while True:
-            while (line := buffer.find(b"\r\n")) >= 0:
-                size = int(buffer[:line].partition(b";")[0], 16)
-                if size <= 0:
-                    if (end := buffer.find(b"\r\n\r\n", line)) < 0:
-                        break
-                    del buffer[: end + 4]
-                    yield bytes(body)
-                    return
-                end = line + 2 + size
-                if len(buffer) < end + 2:
-                    break
-                body += buffer[line + 2 : end]
-                del buffer[: end + 2]
-            if body and (len(body) >= _BATCH_BYTES or not self.readable()):
-                yield bytes(body)
-                body.clear()
-            try:
-                self._receive()
-            except OSError:
-                if body:
-                    yield bytes(body)  # what came before the break still counts
-                raise
+    def _take_body(self) -> bytes:
+        body, self._body = bytes(self._body), bytearray()
+        return body
 
 
 class Cancel:
@@ -228,7 +222,7 @@ class Pool:
             connection.close()
 
     def drop(self) -> None:
-        """Trust no connection that is open now: whatever silenced one has usually silenced them all."""
+        """Close the idle connections, and the others when they are given back. When one breaks, usually all have."""
         self._generation += 1
         with suppress(IndexError):
             while True:

@@ -54,6 +54,30 @@ def test_other_framings(wire, expected, size):
     assert read(wire, size) == expected
 
 
+@pytest.mark.parametrize("stray", [b"junk", b"HTTP/1.1 408 Timeout\r\nContent-Length: 4\r\n\r\nlate"])
+def test_bytes_after_a_reply_spoil_only_the_connection(stray):
+    assert read(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}" + stray) == (200, b"{}", False)
+
+
+def test_endless_headers_are_an_error():
+    with pytest.raises(ConnectionError, match="headers do not end"):
+        read(b"HTTP/1.1 200 OK\r\nNote: " + b"x" * 2**21, size=2**16)
+
+
+def test_what_came_before_a_cut_is_delivered():
+    ours, peer = socket.socketpair()
+    with ours, peer:
+        peer.sendall(CHUNKED + b"2\r\n{}\r\n")
+        peer.close()
+        connection = Connection(ours, 0)
+        connection.read_head()
+        body = connection.read_body()
+        assert next(body) == b"{}"
+        with pytest.raises(ConnectionError):
+            next(body)
+    assert not connection.reusable
+
+
 @pytest.mark.parametrize(
     "wire", [b"", b"SSH-2.0\r\n\r\n", b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n{}", CHUNKED + b"2\r\n{}\r\n"]
 )
