@@ -1,11 +1,13 @@
 """Reading Kubernetes manifests from YAML and JSON files."""
 
 import codecs
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import orjson
 import yaml
 
 from oarlock.common.errors import UsageError
@@ -44,11 +46,25 @@ def _is_manifest(file: Path) -> bool:
 
 
 def _read(file: Path) -> Iterator[dict[str, Any]]:
-    text = _decode(file)
-    if file.suffix.lower() == ".json":
-        text = text.replace("\t", " ")  # JSON has raw tabs only between tokens, where YAML allows none
+    return _read_json(file) if file.suffix.lower() == ".json" else _read_yaml(file)
+
+
+def _read_json(file: Path) -> Iterator[dict[str, Any]]:
+    data = file.read_bytes()
     try:
-        loader = _Loader(text)
+        if text := data.decode(json.detect_encoding(data)).rstrip():  # orjson takes no byte-order mark and no UTF-16
+            yield from _unpack(orjson.loads(text), f"{file}:1")
+    except orjson.JSONDecodeError as error:
+        raise UsageError(f"{file}:{error.lineno}: this is not valid JSON: {error.msg}.") from None
+    except UnicodeDecodeError as error:
+        raise _not_text(file, data, error.start) from None
+
+
+def _read_yaml(file: Path) -> Iterator[dict[str, Any]]:
+    # Files joined with `cat` carry their byte-order marks in the middle, where the parser allows none.
+    data = file.read_bytes().replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    try:
+        loader = _Loader(data)
         while loader.check_node() and (node := loader.get_node()) is not None:
             if (document := loader.construct_document(node)) is not None:
                 yield from _unpack(document, f"{file}:{node.start_mark.line + 1}")
@@ -56,19 +72,15 @@ def _read(file: Path) -> Iterator[dict[str, Any]]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UsageError(f"{file}:{line}: this is not valid YAML: {error.problem}.") from None
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        if error.encoding != "unicode":
+            raise _not_text(file, data, error.position) from None
+        line = data.decode(json.detect_encoding(data), "replace").count("\n", 0, error.position) + 1
         raise UsageError(f"{file}:{line}: YAML allows no control characters. Remove it.") from None
 
 
-def _decode(file: Path) -> str:
-    data = file.read_bytes()
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        # Files joined with `cat` carry their byte-order marks in the middle.
-        return data.decode(encoding).replace("\n\ufeff", "\n")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{file}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+def _not_text(file: Path, data: bytes, position: int) -> UsageError:
+    line = data.count(b"\n", 0, position) + 1
+    return UsageError(f"{file}:{line}: this is not UTF-8 text. Save the file as UTF-8.")
 
 
 def _unpack(document: object, where: str) -> Iterator[dict[str, Any]]:

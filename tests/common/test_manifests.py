@@ -1,4 +1,5 @@
 import codecs
+import json
 
 import pytest
 
@@ -31,6 +32,14 @@ CLEAN = f"{text('a')}---\n{text('b')}"
 def test_untidy_files_read_like_clean_ones(tmp_path, data):
     (tmp_path / "m.yaml").write_bytes(data)
     assert read_manifests(tmp_path / "m.yaml") == [parsed("a"), parsed("b")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_untidy_json_reads_like_clean_json(tmp_path, encoding):
+    manifest = parsed("a") | {"spec": {"face": "😀", "size": 1e20}}  # YAML would misread both, as JSON writes them
+    (tmp_path / "m.json").write_bytes(json.dumps(manifest, indent="\t").replace("\n", "\r\n").encode(encoding))
+    (tmp_path / "empty.json").write_bytes("\r\n".encode(encoding))
+    assert read_manifests(tmp_path) == [manifest]
 
 
 def test_a_folder_is_read_by_name_and_lists_are_unpacked(tmp_path):
@@ -69,6 +78,22 @@ def test_a_kind_whose_name_ends_in_list_is_an_object(tmp_path):
 )
 def test_a_fault_is_named_with_its_file_and_line(tmp_path, second, message):
     (tmp_path / "m.yaml").write_bytes(text("a").encode() + b"---\n" + second)
+    with pytest.raises(UsageError, match=message):
+        read_manifests(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("m.json", b'{\n"a": 1\n"b": 2}', "m.json:3: this is not valid JSON"),
+        ("m.json", b'{\n"a": "\xff"}', "m.json:2: this is not UTF-8"),
+        ("m.json", b"[]", "m.json:1: a manifest must be a mapping"),
+        ("m.yaml", "a: ééééé\nb: c\nd: \a".encode("utf-16"), "m.yaml:3: YAML allows no control characters"),
+        ("m.yaml", "a: b\n".encode("utf-16-le"), "m.yaml:1: YAML allows no control characters"),
+    ],
+)
+def test_a_fault_is_named_in_any_format(tmp_path, name, data, message):
+    (tmp_path / name).write_bytes(data)
     with pytest.raises(UsageError, match=message):
         read_manifests(tmp_path)
 
