@@ -5,6 +5,8 @@ import importlib
 import os
 import time
 
+import kubernetes  # noqa: F401 (real operators import it, so both runtimes pay for it)
+
 runtime = importlib.import_module(os.environ["BENCH_RUNTIME"])
 
 WIDGETS = ("bench.oarlock.dev", "v1", "widgets")
@@ -18,7 +20,7 @@ def note(what: str, name: object) -> None:
 
 
 if runtime.__name__ == "kopf":
-    runtime.on.login()(runtime.login_with_kubeconfig)  # its lightest, which needs no client library
+    runtime.on.login()(runtime.login_with_kubeconfig)  # its lightest
 
 
 @runtime.on.startup()

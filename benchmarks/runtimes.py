@@ -20,10 +20,10 @@ from oarlock.sandbox.processes import ProcessGroup
 RECORDS = {"oarlock": "bench.oarlock.dev/progress", "kopf": "kopf.zalando.org/last-handled-configuration"}
 """The annotation by which each runtime remembers that it has handled an object."""
 
-# kopf imports these clients if it finds them. The handlers use none, so neither runtime is to pay for one.
+# kopf imports these clients if it finds them. The handlers use only `kubernetes`, so it is to pay for no other.
 _LEAN_KOPF = """
 import runpy, sys
-sys.modules.update(kubernetes=None, kubernetes_asyncio=None, pykube=None)
+sys.modules.update(kubernetes_asyncio=None, pykube=None)
 runpy.run_module("kopf", run_name="__main__")
 """
 

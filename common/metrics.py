@@ -1,8 +1,6 @@
 """What one process counts. Figures that describe the whole fleet are read from Redis instead."""
 
 from collections.abc import Iterable
-from functools import cache
-from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -10,8 +8,6 @@ _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 _RESULTS = ("success", "idle", "waiting", "retrying", "failed", "error")
 _OUTCOMES = ("succeeded", "retrying", "failed", "ignored")
 _LIST_REASONS = ("start", "plan", "epoch", "expired", "missing")
-
-_Family = TypeVar("_Family", Counter, Histogram)
 
 
 class Metrics:
@@ -62,16 +58,10 @@ class Metrics:
             self.relists.labels(kind, reason)
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return _quick(Counter(f"oarlock_{name}_total", text, labels, registry=self.registry))
+        return Counter(f"oarlock_{name}_total", text, labels, registry=self.registry)
 
     def _histogram(self, name: str, text: str, *labels: str) -> Histogram:
-        return _quick(Histogram(f"oarlock_{name}_seconds", text, labels, registry=self.registry, buckets=_SECONDS))
+        return Histogram(f"oarlock_{name}_seconds", text, labels, registry=self.registry, buckets=_SECONDS)
 
     def _gauge(self, name: str, text: str) -> Gauge:
         return Gauge(f"oarlock_{name}", text, registry=self.registry)
-
-
-def _quick(family: _Family) -> _Family:
-    """Looking labels up costs more than counting, and no series is ever removed."""
-    vars(family)["labels"] = cache(family.labels)
-    return family

@@ -7,7 +7,6 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
-from oarlock.host import libraries as _libraries
 from oarlock.host.code import Code
 from oarlock.host.roles.endpoint import observed
 from oarlock.host.roles.jobs import JobsRole, pool
@@ -22,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def companions(options: Options, code: Code, needs: Json) -> list[Role]:
-    """What `run` and `dev` keep beside the workers, given what one of them found in the code (see `needs_of`)."""
+    """The roles that `run` and `dev` keep beside the workers. `needs` is a worker's report from `needs_of`."""
     webhook = [WebhookRole(options, code)] if needs["admission"] else []
     watcher = [WatcherRole(options)] if needs["watcher"] else []
     return [*watcher, *webhook, *pool(needs["queues"], options, code, beside_workers=True)]
@@ -32,7 +31,6 @@ class Host:
     """Supervised workers and, if `complete`, all else that their handlers need."""
 
     def __init__(self, options: Options, code: Code, *, complete: bool, role: type[WorkerRole] = WorkerRole) -> None:
-        _libraries.share(code.files, code.modules)
         self._options = options = with_spool(options)
         self._code = code
         self._complete = complete
@@ -47,15 +45,15 @@ class Host:
             self.supervisor.add(worker)
 
     def run(self, private: RedisServer | None = None) -> None:
-        """Supervise until told to stop, the `private` Redis included."""
+        """Supervise the processes, and restart the `private` Redis if it dies, until told to stop."""
 
-        def tend() -> None:
+        def restart_redis() -> None:
             if private and not private.running:
                 logger.warning("The private Redis has died. Starting another.")
                 private.start()
 
         with observed(self.supervisor, self._options, worker=len(self.workers), watcher=int(self._complete)):
-            self.supervisor.run(tend)
+            self.supervisor.run(restart_redis)
 
     def reload(self) -> None:
         """Replace each process that has imported the code."""

@@ -25,11 +25,12 @@ from oarlock.web.address import Address
 from oarlock.web.health import REDIS_PATIENCE, Harm, Health, Problem, fleet_problems, health_routes, process_problems
 from oarlock.web.lookout import Lookout, RedisAway
 from oarlock.web.routes import Reply, Route, router
+from oarlock.web.server import Server
 
 logger = logging.getLogger(__name__)
 
-_PROBES_FRESH = 10.0
-_PROBES_PATIENCE = 5.0  # after which the earlier results stand in
+_PROBES_FRESH = 10.0  # seconds for which the probes' results are reused
+_PROBES_TIMEOUT = 5.0  # seconds to wait for new results, before the earlier ones are served
 _TIDY_SECONDS = 1.0
 
 
@@ -60,7 +61,7 @@ def spooling(folder: str) -> Iterator[None]:
 
 @contextmanager
 def embedded(options: Options) -> Iterator[Options]:
-    """Serve from threads, for one worker and one watcher in this process. They must get the options that it yields."""
+    """Serve from threads, for one worker and one watcher in this process. Give both the yielded options."""
     options = with_spool(options)
     with ExitStack() as stack:
         if options.spool:
@@ -84,12 +85,11 @@ class Endpoint:
 
     @property
     def deserted(self) -> bool:
+        """Whether every process that reports here has ended."""
         return not self._spool.read()[0]
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        from oarlock.web.server import Server  # gunicorn, which only a process that serves need hold
-
         with ExitStack() as stack:
             stack.callback(self._store.redis.close)
             for address, path in _ports(self._options).items():
@@ -118,7 +118,7 @@ class Endpoint:
         return exposition.render(self._options.name, families)
 
     def _job_series(self) -> dict[str, float]:
-        """At zero, from the workers' plans: a pool knows no kind before its first job, which `rate` would miss."""
+        """The jobs' series at zero, so that `rate` sees the first job. Only the workers' plans name the kinds."""
         with suppress(RedisAway):
             for plan in self._members.look(REDIS_PATIENCE).roster.plans.values():
                 for id, kind in plan.by_kind.items():
@@ -140,13 +140,13 @@ class Endpoint:
         return Health(problems, living, next((report.probes["results"] for report in living if report.probes), {}))
 
     def _probed(self) -> list[Report]:
-        """The living, once their probes' results are fresh."""
+        """The reports of the live processes, once their probes' results are fresh."""
         living, now = self._spool.read()[0], time.monotonic()
         if not _unanswered(living, now - _PROBES_FRESH):
             return living
         asked = self._spool.ask_for_probes()
         while waiting := _unanswered(living, asked):
-            if time.monotonic() > min(asked, *waiting) + _PROBES_PATIENCE:
+            if time.monotonic() > min(asked, *waiting) + _PROBES_TIMEOUT:
                 break
             time.sleep(0.02)
             living = self._spool.read()[0]
@@ -154,7 +154,7 @@ class Endpoint:
 
 
 def _unanswered(living: list[Report], since: float) -> list[float]:
-    """For each process whose probes have not ended since then: when it began them, or else last said anything."""
+    """For each process with no probe results newer than `since`: when it began its probes, or else last reported."""
     return [r.probes["running"] or r.at for r in living if r.probes and (r.probes["at"] or since) <= since]
 
 

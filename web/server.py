@@ -1,7 +1,7 @@
 """Serves a WSGI app with gunicorn's threaded worker, inside the calling process.
 
-gunicorn's arbiter is left out. Our supervisor does its job, and the arbiter would fork after the operator's startup,
-which may be what names the port.
+gunicorn's arbiter is left out. Oarlock's supervisor already restarts processes, and the arbiter would fork after the
+operator's startup handlers, which have to run first because they may choose the port.
 """
 
 import logging
@@ -31,7 +31,7 @@ _KEEP_ALIVE = 95  # longer than Go's clients keep an idle connection, so that we
 class Server:
     """Listens once it is made, and answers from threads inside its `with` block.
 
-    `tls` is asked at each new connection. `grace` is how long `close` waits for running requests.
+    `tls` is called for each new connection's context. `grace` is how long `close` waits for running requests.
     """
 
     def __init__(
@@ -48,11 +48,11 @@ class Server:
         config.set("graceful_timeout", max(1, int(grace)))
         config.set("keepalive", _KEEP_ALIVE)
         config.set("forwarded_allow_ips", "")
-        if os.access("/dev/shm", os.W_OK):  # it insists on a heartbeat file, and the root may be read-only
+        if os.access("/dev/shm", os.W_OK):  # gunicorn insists on a heartbeat file, and the root may be read-only
             config.set("worker_tmp_dir", "/dev/shm")
         if tls:
             config.set("certfile", os.devnull)  # only turns TLS on
-            config.set("ssl_context", lambda _config, _default: _impatient(tls()))
+            config.set("ssl_context", lambda _config, _default: _with_timeouts(tls()))
         self._listener = _listen(address)
         self.address = Address(address.host, self._listener.getsockname()[1])
         self.url = f"{'https' if tls else 'http'}://{self.address}"
@@ -77,7 +77,7 @@ class Server:
 
 class _Worker(ThreadWorker):  # type: ignore[misc]
     def init_signals(self) -> None:
-        """They belong to the process."""
+        """Leave signals to the process that this thread runs in."""
 
     def is_parent_alive(self) -> bool:
         return True
@@ -92,26 +92,26 @@ class _Log(Logger):  # type: ignore[misc]
         self._access_log_enabled = False
 
     def access(self, *_: object) -> None:
-        """Apps log what is worth it."""
+        """There is no access log: each app logs the requests that matter."""
 
     def exception(self, message: str, *arguments: object, **options: Any) -> None:
         silent_client = isinstance(sys.exception(), TimeoutError) and message.startswith("Socket error")
         logger.log(logging.DEBUG if silent_client else logging.ERROR, message, *arguments, exc_info=True)
 
 
-class _Impatient(socket.socket):
-    """gunicorn would wait for ever on a client that stops in mid-request."""
+class _TimedSocket(socket.socket):
+    """Times out where it would block, or gunicorn would wait for ever on a client that stops in mid-request."""
 
     def setblocking(self, flag: bool, /) -> None:
         self.settimeout(_SILENCE if flag else 0)
 
 
-class _ImpatientTls(_Impatient, ssl.SSLSocket):
+class _TimedTlsSocket(_TimedSocket, ssl.SSLSocket):
     pass
 
 
-def _impatient(context: ssl.SSLContext) -> ssl.SSLContext:
-    context.sslsocket_class = _ImpatientTls
+def _with_timeouts(context: ssl.SSLContext) -> ssl.SSLContext:
+    context.sslsocket_class = _TimedTlsSocket
     return context
 
 
@@ -119,7 +119,7 @@ class _Listener(socket.socket):
     def accept(self) -> tuple[socket.socket, Any]:
         plain, peer = super().accept()
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return _Impatient(fileno=plain.detach()), peer
+        return _TimedSocket(fileno=plain.detach()), peer
 
 
 def _listen(address: Address) -> socket.socket:

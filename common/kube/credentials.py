@@ -1,6 +1,5 @@
 """Finding credentials, and keeping them fresh for the runtime and for the handlers' clients."""
 
-import importlib
 import logging
 import math
 import os
@@ -10,11 +9,9 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any, Self
 
 from oarlock.common.errors import UsageError
-from oarlock.common.imports import when_imported
 from oarlock.common.kube import kubeconfig as kubeconfigs
 from oarlock.common.kube.login import Login, as_file
 
@@ -67,7 +64,7 @@ class Credentials:
 
     @classmethod
     def of_pod(cls) -> Self | None:
-        """Those of the service account, in a Pod that has one."""
+        """The service account's credentials, or None outside a Pod that has one."""
         if os.environ.get("KUBERNETES_SERVICE_HOST") and (_SERVICE_ACCOUNT / "token").exists():
             return cls(_service_account(), _service_account, in_cluster=True)
         return None
@@ -95,19 +92,12 @@ class Credentials:
                 self._refresh(ask=True)
             return self._login is not rejected
 
-    def install(self, *, lazily: bool = False) -> None:
-        """Make these the `kubernetes` package's defaults, so that handlers need not configure their clients.
+    def install(self) -> None:
+        """Make these the `kubernetes` package's defaults, so that handlers need not configure their clients."""
+        from kubernetes import client  # slow to import, and only a process with handlers needs it
 
-        `lazily` leaves its import to whoever needs it.
-        """
-        if not lazily:
-            importlib.import_module("kubernetes.client")
-        self._installed = True
-        when_imported("kubernetes.client.configuration", self._configure)
-
-    def _configure(self, module: ModuleType) -> None:
         def set_token(configuration: Any) -> None:
-            # These clients do not retry after a 401, so they look at the token file before every call.
+            # The package's clients do not retry after a 401, so they look at the token file before every call.
             if self._login.token_file:
                 with self._lock:
                     self._refresh(ask=False)
@@ -116,7 +106,7 @@ class Credentials:
                 configuration.api_key.update(BearerToken=header, authorization=header)
 
         login = self._login
-        configuration: Any = module.Configuration()
+        configuration: Any = client.Configuration()
         configuration.host = login.server
         configuration.verify_ssl = not login.insecure
         configuration.ssl_ca_cert = as_file(login.ca) if login.ca else None
@@ -127,7 +117,8 @@ class Credentials:
         if login.authorization:
             configuration.api_key.update(BearerToken=login.authorization, authorization=login.authorization)
             configuration.refresh_api_key_hook = set_token
-        module.Configuration.set_default(configuration)
+        client.Configuration.set_default(configuration)
+        self._installed = True
 
     def _refresh(self, *, ask: bool) -> None:
         old = login = self._login
@@ -144,7 +135,7 @@ class Credentials:
             self._login = login
             # A new token reaches the handlers' clients through the hook; anything else needs new defaults.
             if self._installed and replace(login, token=old.token, expires=old.expires) != old:
-                self.install(lazily=True)
+                self.install()
 
 
 def _service_account() -> Login:

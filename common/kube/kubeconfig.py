@@ -1,7 +1,8 @@
 """Reading a login from kubeconfig files.
 
-The `kubernetes` package runs exec plugins and auth providers. Plain values are read here, because that package takes
-most of a second to import, stops at a second YAML document and never reads a token file again.
+The `kubernetes` package runs exec plugins and auth providers. Files and plain values are read here, because that
+package copies private keys to temporary files, never reads a token file again, lets the last file choose the context
+where kubectl lets the first, and fails on UTF-16, an empty file or a second YAML document.
 """
 
 import base64
@@ -117,18 +118,19 @@ def _find(files: list[_File], what: str, name: Any) -> _Entry:
 
 
 def _ask_plugin(login: Login, cluster: _Entry, user: _Entry) -> Login:
+    """Complete the login with what the user's exec plugin or auth provider gives."""
     from kubernetes.client import Configuration
     from kubernetes.config import kube_config
 
     new_loader: Any = kube_config.KubeConfigLoader  # only some releases are typed
-    place = {key: value for key, value in cluster.values.items() if key != "certificate-authority"}
+    cluster_values = {key: value for key, value in cluster.values.items() if key != "certificate-authority"}
     if login.ca:
-        place["certificate-authority-data"] = base64.b64encode(login.ca).decode()
+        cluster_values["certificate-authority-data"] = base64.b64encode(login.ca).decode()
     config = {
-        "current-context": "it",
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "clusters": [{"name": "it", "cluster": place}],
-        "users": [{"name": "it", "user": user.values}],
+        "current-context": "only",
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": cluster_values}],
+        "users": [{"name": "only", "user": user.values}],
     }
     failure = f"The credential plugin in {user.file.path} gave no credentials. Log in again, and check with kubectl."
     result = Configuration()

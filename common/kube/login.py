@@ -92,7 +92,7 @@ def _is_http_url(text: str) -> bool:
 
 @cache
 def as_file(content: bytes) -> str:
-    """A path for libraries that take keys only from files. It holds in this process and in its forks."""
+    """A path to `content`, valid in this process and its forks, for libraries that take keys only from files."""
     if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
         # In memory, so that a killed process leaves no key behind.
         descriptor = os.memfd_create("oarlock-pem")

@@ -12,7 +12,7 @@ from oarlock.common.queue.leases import process_id
 from oarlock.common.queue.store import Store
 from oarlock.common.spool import Reporter
 from oarlock.host.code import Code
-from oarlock.host.libraries import load_client
+from oarlock.host.roles.rq_worker import JobWorker
 from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role
 from oarlock.workers.program.program import Program
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 class JobsRole(Role):
-    """One RQ worker for one queue. Beside workers it leaves broken code for them to report."""
+    """One RQ worker for one queue. With `beside_workers`, the workers decide whether broken code ends the command."""
 
     def __init__(self, queue: str, number: int, options: Options, code: Code, *, beside_workers: bool) -> None:
         super().__init__(f"jobs-{queue}-{number}")
@@ -29,20 +29,18 @@ class JobsRole(Role):
         self._options = options
         self._code = code
         self._beside_workers = beside_workers
-        self._patient = bool(code.webhook and code.webhook.dev)  # a refusal waits for the next save
+        self._reloads = bool(code.webhook and code.webhook.dev)  # under `dev`, broken code waits for the next save
 
     def refused(self, message: str) -> None:
-        if not self._patient:
+        if not self._reloads:
             raise UsageError(message)
 
     def main(self, link: Link) -> None:
-        from oarlock.host.roles.rq_worker import JobWorker  # RQ, which a fleet without queues need not hold
-
         options = self._options
         try:
             registry, dialect, credentials = self._code.load()
         except UsageError as error:
-            if self._patient or not self._beside_workers:
+            if self._reloads or not self._beside_workers:
                 raise
             logger.error("%s", error)
             raise SystemExit(1) from None
@@ -50,16 +48,15 @@ class JobsRole(Role):
         def new_program(options: Options, store: Store) -> Program:
             return Program(registry=registry, options=options, dialect=dialect, credentials=credentials, store=store)
 
-        load_client()  # or a handler that imports it late would do so in every job
         stop = link.catch_stop()
         wait_until_ready(connect(options.redis), options.redis, stop)
         if stop.is_set():
             return
         name = process_id()
-        own = Metrics()
-        own.max_passes.set(1)
+        pool_metrics = Metrics()  # each job reports metrics of its own
+        pool_metrics.max_passes.set(1)
         try:
-            with Reporter(options.spool, "jobs", own, lambda: "stopping" if stop.is_set() else "working"):
+            with Reporter(options.spool, "jobs", pool_metrics, lambda: "stopping" if stop.is_set() else "working"):
                 JobWorker(name, self._queue, options, new_program).serve(stop)
         except redis.RedisError as error:
             logger.warning("Redis went away while this RQ worker started: %s", error)
@@ -67,6 +64,6 @@ class JobsRole(Role):
 
 
 def pool(queues: list[str], options: Options, code: Code, *, beside_workers: bool = False) -> list[Role]:
-    """`--processes` for each queue, so that no queue's long jobs hold up another's."""
+    """`--processes` RQ workers for each queue, so that no queue's long jobs hold up another's."""
     numbers = range(1, options.processes + 1)
     return [JobsRole(queue, n, options, code, beside_workers=beside_workers) for queue in queues for n in numbers]
