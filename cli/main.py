@@ -29,6 +29,7 @@ COMMANDS = {
     "explain": "Show where each handler stands with one object.",
     "retry": "Have failed handlers tried again.",
     "release": "Take the operator's finalizer and annotations off objects.",
+    "fetch": "Download the private Redis ahead of time, as for an image.",
 }
 _FOLDERS = dict.fromkeys(("explain", "retry", "release"), "objects.") | dict.fromkeys(("rbac", "doctor"), "checks.")
 

@@ -7,6 +7,10 @@ RUN python -m venv /opt/oarlock
 COPY . /src
 # cryptography signs the webhooks' certificate.
 RUN /opt/oarlock/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src cryptography
+# The private Redis goes on PATH, where any user finds it without a home folder, a writable cache or a network.
+RUN redis=$(OARLOCK_CACHE_DIR=/opt/oarlock/cache /opt/oarlock/bin/oarlock fetch redis) \
+    && ln -s "$redis" /opt/oarlock/bin/ \
+    && rm -r /opt/oarlock/cache/downloads
 
 FROM python:${PYTHON}-slim
 RUN useradd --uid 65532 --user-group --no-create-home --home-dir /tmp oarlock

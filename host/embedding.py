@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import logging
 import signal
 import sys
 import threading
@@ -21,6 +22,8 @@ from oarlock.host.embedded import Embedded
 from oarlock.workers.program.dialect import Dialect
 
 Flag: TypeAlias = asyncio.Event | asyncio.Future[Any] | threading.Event | concurrent.futures.Future[Any]
+
+logger = logging.getLogger(__name__)
 
 _GLANCE = 0.05
 
@@ -51,14 +54,26 @@ def run(**choices: Unpack[Choices]) -> None:
 
 async def operator(**choices: Unpack[Choices]) -> None:
     """As `run`, with async handlers on the running loop. Cancelling it stops the operator in good order."""
-    if unknown := choices.keys() - Choices.__annotations__.keys():
-        raise UsageError(f"There is no option {min(unknown)}=. There are: {', '.join(Choices.__annotations__)}.")
     given: dict[str, Any] = dict(choices)
     registry = given.pop("registry", None) or get_default_registry()
     memo, settings, stop_flag, ready_flag = (
         given.pop(key, None) for key in ("memo", "settings", "stop_flag", "ready_flag")
     )
-    await serve(Embedded(registry, options_from(**given), Dialect(), memo, settings), stop_flag, ready_flag)
+    with failing_aloud(ready_flag):
+        if unknown := choices.keys() - Choices.__annotations__.keys():
+            raise UsageError(f"There is no option {min(unknown)}=. There are: {', '.join(Choices.__annotations__)}.")
+        await serve(Embedded(registry, options_from(**given), Dialect(), memo, settings), stop_flag, ready_flag)
+
+
+@contextmanager
+def failing_aloud(ready_flag: Flag | None) -> Iterator[None]:
+    """Log an error and hand it to the flag, since a program that waits for the flag does not watch the task."""
+    try:
+        yield
+    except Exception as error:
+        logger.error("The operator has failed: %s", error, exc_info=not isinstance(error, UsageError))
+        _raise(ready_flag, error)
+        raise
 
 
 def options_from(**given: Any) -> Options:
@@ -143,11 +158,12 @@ def _is_raised(flag: Flag | None) -> bool:
     return flag.done() if isinstance(flag, asyncio.Future | concurrent.futures.Future) else flag.is_set()
 
 
-def _raise(flag: Flag | None) -> None:
+def _raise(flag: Flag | None, error: Exception | None = None) -> None:
+    """An Event cannot carry an error, so after one it stays unset."""
     if isinstance(flag, asyncio.Future | concurrent.futures.Future):
         with suppress(asyncio.InvalidStateError, concurrent.futures.InvalidStateError):
-            flag.set_result(None)
-    elif flag is not None:
+            flag.set_result(None) if error is None else flag.set_exception(error)
+    elif flag is not None and error is None:
         flag.set()
 
 

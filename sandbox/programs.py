@@ -1,14 +1,13 @@
 """Finding the servers' programs, and installing the missing ones from conda-forge into the user's cache."""
 
-import asyncio
 import fcntl
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from oarlock.common.errors import UsageError
-from oarlock.sandbox.errors import missing_extra
 
 _PACKAGES = {
     "etcd": "etcd",
@@ -18,6 +17,10 @@ _PACKAGES = {
     "redis-server": "redis-server",
 }
 _VERSIONS = {"kubernetes-server": "1.34.*", "kubernetes-client": "1.34.*", "redis-server": ">=7", "etcd": ">=3.4.16"}
+_REDIS_CURE = (
+    "Run `oarlock fetch redis` while there is a network, put redis-server 7 or later on PATH,"
+    " or give the operator a Redis with OARLOCK_REDIS."
+)
 
 
 def find(program: str, package: str | None = None) -> Path:
@@ -46,7 +49,7 @@ def install(program: str, package: str | None = None) -> Path:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not installed():
                     shutil.rmtree(prefix, ignore_errors=True)
-                    asyncio.run(_download(program, spec, prefix))
+                    _download(program, spec, prefix, lock.fileno())
                     complete.write_text(spec)
     except OSError as error:
         raise UsageError(f"Cannot install {program}: {error}. Set OARLOCK_CACHE_DIR to a writable folder.") from None
@@ -58,28 +61,19 @@ def install(program: str, package: str | None = None) -> Path:
 def cache_directory() -> Path:
     if chosen := os.environ.get("OARLOCK_CACHE_DIR"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oarlock"
-
-
-async def _download(program: str, spec: str, prefix: Path) -> None:
     try:
-        import rattler  # optional, and slow to load
-    except ImportError:
-        raise missing_extra(f"There is no suitable {program} on PATH. Install it yourself; downloading it") from None
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oarlock"
+    except RuntimeError:
+        raise UsageError("This user has no home folder. Set OARLOCK_CACHE_DIR to a writable folder.") from None
 
+
+def _download(program: str, spec: str, prefix: Path, lock: int) -> None:
+    """The child shares the lock, as it goes on writing if this process is killed."""
     print(f"Installing {program} from conda-forge into {prefix} (first use only)...", file=sys.stderr, flush=True)
-    downloads = cache_directory() / "downloads"
-    try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            [spec],
-            gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        megabytes = sum(record.size or 0 for record in records) / 1e6
-        print(f"  downloading {megabytes:.0f} MB", file=sys.stderr, flush=True)
-        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty())
-    except Exception as error:  # rattler's errors share no base class
-        raise UsageError(
-            f"Cannot install {program} from conda-forge: {error}\nCheck the network, or put {program} on PATH."
-        ) from error
+    script, index = Path(__file__).with_name("download.py"), cache_directory() / "downloads" / "index"
+    command: list[str | Path] = [sys.executable, "-P", script, spec, prefix, index]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, pass_fds=[lock], check=False)
+    if done.returncode:
+        cause = " ".join(done.stdout.split()) or f"the download ended with status {done.returncode}"
+        cure = _REDIS_CURE if program == "redis-server" else f"Check the network, or put {program} on PATH."
+        raise UsageError(f"Cannot install {program} from conda-forge: {cause}\n{cure}")

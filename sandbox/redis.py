@@ -28,7 +28,7 @@ class RedisServer:
         self._unix, self._args, self._program, self._sentinel = unix, args, program, sentinel
 
     def __enter__(self) -> Self:
-        self._program = self._program or _find_redis()
+        self._program = self._program or find_redis()
         self._group = ProcessGroup()
         self.directory = self._group.directory
         try:
@@ -82,8 +82,8 @@ class RedisServer:
         self.start()
 
 
-def _find_redis() -> Path:
-    """Pass over a Redis older than 7, which some distributions still ship."""
+def find_redis() -> Path:
+    """Find or download `redis-server`, passing over one older than 7, which some distributions still ship."""
     program = programs.find("redis-server")
     version = re.search(rb"v=(\d+)", subprocess.run([program, "--version"], capture_output=True, check=False).stdout)
     return program if version and int(version[1]) >= 7 else programs.install("redis-server")

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from oarlock.sandbox import programs
 from oarlock.sandbox.processes import ProcessGroup
-from support import eventually
+from support import eventually, free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
@@ -37,8 +36,8 @@ for module in pkgutil.walk_packages(oarlock.__path__, "oarlock."):
 """
 
 
-def run(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, env=clean_env(), capture_output=True, text=True, check=False)
+def run(*command, cwd=None, **env):
+    done = subprocess.run(command, cwd=cwd, env=clean_env(**env), capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -105,26 +104,32 @@ def test_the_wheel_holds_every_file_and_one_package(source, wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == wanted
 
 
-@pytest.mark.parametrize("installation", ["oldest", "from_git"])
-def test_run_handles_an_object(installation, request, cluster, kube, crd, namespace, tmp_path):
+@pytest.mark.parametrize(("installation", "fetched"), [("oldest", True), ("from_git", False)])
+def test_run_handles_an_object(installation, fetched, request, cluster, kube, crd, namespace, tmp_path):
+    """The machine has no Redis. It is fetched on first use, or ahead of a run that has no network."""
     bin = request.getfixturevalue(installation)
     widgets = crd()
     (tmp_path / "common.py").write_text("WORD = 'my own'")
     (tmp_path / "operator.py").write_text(OPERATOR.format(selector=widgets.selector))
     widgets.create("a")
-    path = os.pathsep.join([str(programs.find("redis-server").parent), os.environ["PATH"]])
-    env = clean_env(KUBECONFIG=str(cluster.kubeconfig), PATH=path)
+    machine = {"PATH": str(bin), "KUBEBUILDER_ASSETS": "", "OARLOCK_CACHE_DIR": str(tmp_path / "cache")}
+    if fetched:
+        run(bin / "oarlock", "fetch", "redis", **machine)
+        proxy, direct = f"http://127.0.0.1:{free_port()}", "127.0.0.1"
+        machine |= {"HTTPS_PROXY": proxy, "https_proxy": proxy, "NO_PROXY": direct, "no_proxy": direct}
+    env = clean_env(KUBECONFIG=str(cluster.kubeconfig), **machine)
 
     group, log = ProcessGroup(), tmp_path / "log"
     try:
         process = group.spawn([bin / "oarlock", "run", "operator.py", "-n", namespace], log, env=env, cwd=tmp_path)
-        eventually(lambda: widgets.state("a", "operator") == "Ready" or process.poll() is not None)
+        eventually(lambda: widgets.state("a", "operator") == "Ready" or process.poll() is not None, 300)
         process.terminate()
         assert process.wait(60) == 0
     finally:
         print(log.read_text())
         group.close()
 
+    assert ("Installing redis-server" in log.read_text()) is not fetched
     result = widgets.status("a")["inline"]
     assert result["word"] == "my own"
     assert Path(result["from"]).is_relative_to(bin.parent)

@@ -7,7 +7,7 @@ from typing import Any
 from oarlock._declaring.registry import Registry, get_default_registry
 from oarlock.common.errors import UsageError
 from oarlock.host.embedded import Embedded
-from oarlock.host.embedding import Flag, options_from, serve
+from oarlock.host.embedding import Flag, failing_aloud, options_from, serve
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._surface import lifecycles as _lifecycles
 from oarlock.kopf._surface.notices import no_effect
@@ -55,14 +55,20 @@ async def spawn_tasks(
     _lifecycles.report(lifecycle)
     if priority is not None or identity is not None:
         no_effect("priority=" if identity is None else "identity=", INSTEAD_OF_PEERING)
-    for name, value in {"indexers": indexers, "memories": memories, "insights": insights, "vault": vault}.items():
-        if value is not None:
-            raise UsageError(f"{name}= takes one of kopf's private classes, which Oarlock does not have. Remove it.")
     scope = [*([namespaces] if isinstance(namespaces, str) else namespaces), *filter(None, [namespace])]
-    options = options_from(all_namespaces=bool(clusterwide), namespaces=scope, liveness=liveness_endpoint)
-    dialect = KopfDialect(Flags(state_from_environment(), bool(standalone), peering_name))
+    with failing_aloud(ready_flag):
+        for name, value in {"indexers": indexers, "memories": memories, "insights": insights, "vault": vault}.items():
+            if value is not None:
+                raise UsageError(f"{name}= takes one of kopf's private classes, which Oarlock lacks. Remove it.")
+        options = options_from(all_namespaces=bool(clusterwide), namespaces=scope, liveness=liveness_endpoint)
+        dialect = KopfDialect(Flags(state_from_environment(), bool(standalone), peering_name))
     embedded = Embedded(registry or get_default_registry(), options, dialect, memo, settings)
-    return [asyncio.create_task(serve(embedded, stop_flag, ready_flag), name="operator")]
+
+    async def work() -> None:
+        with failing_aloud(ready_flag):
+            await serve(embedded, stop_flag, ready_flag)
+
+    return [asyncio.create_task(work(), name="operator")]
 
 
 async def run_tasks(root_tasks: Collection[asyncio.Task[Any]], *, ignored: Collection[object] = ()) -> None:

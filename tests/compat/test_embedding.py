@@ -164,7 +164,9 @@ def test_bad_choices_are_named(fleet):
     process = script(fleet, module=None)
     assert process.wait() == 0
     causes = ["no handlers", "--threads", "no option namespace=", "'A!'"]
-    assert all(cause in line for cause, line in zip(causes, process.log.splitlines(), strict=True))
+    logged, raised = process.log.splitlines()[::2], process.log.splitlines()[1::2]
+    assert all(cause in line for cause, line in zip(causes, raised, strict=True))
+    assert logged == [f"The operator has failed: {line}" for line in raised]
 
 
 def test_kopf_runner_under_pytest(crd, fleet):

@@ -93,23 +93,6 @@ def test_a_server_that_fails_shows_its_log_and_leaves_nothing():
     assert not server.directory.exists()
 
 
-def test_without_the_extra_redis_works_from_path_or_names_the_cure(tmp_path):
-    script = (
-        "import sys; sys.modules.update(rattler=None, cryptography=None)\n"
-        "from oarlock.sandbox.redis import RedisServer\n"
-        "with RedisServer(unix=True) as server: print(server.url)"
-    )
-    with RedisServer() as server:
-        folder = Path(psutil.Process(server.pid).exe()).parent
-
-    def run(path):
-        env = {**os.environ, "PATH": str(path), "KUBEBUILDER_ASSETS": "", "OARLOCK_CACHE_DIR": str(tmp_path)}
-        return subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, check=False)
-
-    assert run(folder).stdout.startswith("unix://")
-    assert "needs Oarlock's `sandbox` extra" in run(tmp_path).stderr
-
-
 def test_kubebuilder_assets_come_before_path(tmp_path, monkeypatch):
     for folder, variable in (("assets", "KUBEBUILDER_ASSETS"), ("bin", "PATH")):
         (tmp_path / folder).mkdir()
