@@ -1,5 +1,6 @@
 """A throwaway Redis server."""
 
+import logging
 import re
 import subprocess
 from collections.abc import Sequence
@@ -9,6 +10,8 @@ from urllib.parse import quote
 
 from oarlock.sandbox import programs
 from oarlock.sandbox.processes import ProcessGroup, free_port, kill, with_free_ports
+
+logger = logging.getLogger(__name__)
 
 
 class RedisServer:
@@ -72,6 +75,12 @@ class RedisServer:
         """Come back empty, at the same address."""
         self.stop()
         self.start()
+
+    def revive(self) -> None:
+        """If the server has died, warn and start another: empty, at the same address."""
+        if not self.running:
+            logger.warning("The private Redis has died. Starting another.")
+            self.start()
 
     def _first_start(self) -> None:
         self.port = 0 if self._unix else free_port()

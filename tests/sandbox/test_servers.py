@@ -52,6 +52,17 @@ def test_a_private_redis_has_no_port_and_leaves_nothing():
     assert not server.directory.exists()
 
 
+def test_only_a_dead_redis_is_revived(redis_server, caplog):
+    first = redis_server.pid
+    redis_server.revive()
+    assert (redis_server.pid, caplog.messages) == (first, [])
+    os.kill(first, signal.SIGKILL)
+    eventually(lambda: not redis_server.running)
+    redis_server.revive()
+    assert connect(redis_server.url).ping()
+    assert caplog.messages == ["The private Redis has died. Starting another."]
+
+
 def test_a_server_outlives_the_thread_that_started_it():
     server = RedisServer()
     with ThreadPoolExecutor() as pool:
