@@ -22,6 +22,8 @@ jobs:
         python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade test runs earlier releases
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
