@@ -11,16 +11,20 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint format chaos bench venv constraints clean FORCE
+.PHONY: help demo test test-quick lint format chaos bench venv constraints clean FORCE
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-18s%s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-18s%s\n", $$1, $$2}'
 
 demo: .venv/.package ## Run an example operator on a throwaway cluster
 	$(BIN)/python examples/demo.py
 
 test: venv ## Run the tests; PYTEST_ARGS chooses which
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-quick: PYTEST_ARGS = -n 2 --dist worksteal
+test-quick: venv ## Run the tests that need no server, in under a minute
+	$(BIN)/pytest -m 'not external' $(PYTEST_ARGS)
 
 lint: venv ## Check style, types and layers
 	$(BIN)/ruff check .

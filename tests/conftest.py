@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.redis import RedisServer
-from support import Fleet, HttpRelay, Kube, Relay, unique
+from support import Fleet, HttpRelay, Kube, Relay, quick, unique
 from support.servers import docker_answers, shared_redis
 
 settings.register_profile(
@@ -19,8 +19,9 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 
-def pytest_configure():
-    """Keep the developer's own cluster and settings out of the tests' reach."""
+def pytest_configure(config):
+    config.pluginmanager.register(quick)
+    # Keep the developer's own cluster and settings out of the tests' reach.
     for key in list(os.environ):
         if key.startswith(("OARLOCK_", "KUBERNETES_SERVICE_")) and key != "OARLOCK_CACHE_DIR":
             del os.environ[key]

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 RUN = Path(__file__).parent.parent / "benchmarks" / "run.py"
 
 
@@ -12,6 +14,7 @@ def bench(*args):
     return subprocess.run([sys.executable, RUN, *map(str, args)], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.external
 def test_a_tiny_run_accounts_for_both_runtimes(tmp_path):
     saved = tmp_path / "results.json"
     run = bench("--only=backlog", "--only=headroom", "--rounds=1", "--scale=0.01", "--json", saved)

@@ -12,6 +12,8 @@ import pytest
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
+pytestmark = pytest.mark.external
+
 
 @pytest.fixture
 def demo():

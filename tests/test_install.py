@@ -16,7 +16,7 @@ from support import eventually, free_port
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.external, pytest.mark.timeout(600)]
 
 OPERATOR = """
 import common

@@ -18,6 +18,7 @@ def stack():
 
 
 @pytest.mark.timeout(420)
+@pytest.mark.external
 def test_the_guarantees_hold_through_one_of_each_fault(stack, tmp_path):
     stage = Stage(stack, stack.enter_context(Cluster()), tmp_path, lease=2, jobs=True)
     verdict = trial.run(stage, seed=1, pause=(0.2, 1))

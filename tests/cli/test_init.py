@@ -14,6 +14,7 @@ def init(tmp_path, monkeypatch):
     return lambda *arguments: CliRunner().invoke(main, ["init", *arguments])
 
 
+@pytest.mark.external
 def test_its_test_passes_and_can_fail(init, tmp_path):
     assert init("my-backups", "--kind", "BackupPolicy", "--group", "ops.example.dev").exit_code == 0
     folder = tmp_path / "my-backups"

@@ -11,6 +11,8 @@ import yaml
 from deploy.tools import CHART, LocalPod, hosts, render, run
 from support import KubeError, eventually
 
+pytestmark = pytest.mark.external  # helm
+
 EVERYTHING = {
     "namespaces": ["default"],
     "handlers": {"source": "import oarlock\n", "modules": ["more"]},

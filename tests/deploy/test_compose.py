@@ -5,12 +5,14 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
 
 from deploy.tools import CHART, DEPLOY, hosts, run
 from oarlock.cli.main import main
 
 
+@pytest.mark.external
 def test_the_compose_file_is_valid_and_its_files_and_flags_exist(tmp_path):
     (tmp_path / "kubeconfig").touch()
     command = ("docker-compose", "-f", DEPLOY / "compose.yaml", "config", "--format", "json")

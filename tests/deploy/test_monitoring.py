@@ -6,6 +6,7 @@ import math
 import re
 import runpy
 
+import pytest
 import urllib3
 import yaml
 
@@ -49,6 +50,7 @@ def test_each_alert_is_in_the_runbook():
     assert all(rule["annotations"]["runbook"] for rule in RULES.values())
 
 
+@pytest.mark.external
 def test_each_alert_fires_when_it_should_and_only_then(tmp_path):
     run("promtool", "check", "rules", "--lint-fatal", CHART / "alerts.yaml")
     inputs, checks = [], []

@@ -40,6 +40,7 @@ def alive(pid):
         return False
 
 
+@pytest.mark.external
 def test_a_private_redis_has_no_port_and_leaves_nothing():
     with RedisServer(unix=True) as server:
         client = connect(server.url)
@@ -63,6 +64,7 @@ def test_only_a_dead_redis_is_revived(redis_server, caplog):
     assert caplog.messages == ["The private Redis has died. Starting another."]
 
 
+@pytest.mark.external
 def test_a_server_outlives_the_thread_that_started_it():
     server = RedisServer()
     with ThreadPoolExecutor() as pool:
@@ -88,6 +90,7 @@ def test_ctrl_c_reaches_only_the_parent(fleet):
     assert "still answers: True" in parent.log
 
 
+@pytest.mark.external
 def test_a_lost_race_for_a_port_is_retried(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as rival:
         ports = [free_port(), rival.getsockname()[1]]
@@ -97,6 +100,7 @@ def test_a_lost_race_for_a_port_is_retried(monkeypatch):
     assert ports == []
 
 
+@pytest.mark.external
 def test_a_server_that_fails_shows_its_log_and_leaves_nothing():
     server = RedisServer(args=["--no-such-setting", "1"])
     with pytest.raises(UsageError, match=r"(?s)exited with status 1.*no-such-setting"), server:
@@ -121,6 +125,7 @@ def test_kubectl_takes_the_kubeconfigs(cluster):
     assert can_list_pods(cluster.kubeconfig_for(user="nobody")) == b"no\n"
 
 
+@pytest.mark.external
 def test_a_cluster_collects_garbage_compacts_and_restarts():
     with Cluster(controller_manager=True) as cluster:
         maps = Kube(cluster).kind("v1", "ConfigMap", "default")

@@ -63,6 +63,8 @@ consistently(fn, seconds) fails if fn stops being truthy.  program("helm") finds
 stored_text(client, match="*") is all that Redis holds in hashes, unpacked: search that, never the raw values.
 support.sentinel.SentinelSet(): a primary and a replica under a Sentinel, with .url and .fail_over().
 support.released.Release(commit, folder): an earlier release's code. `fleet.worker(env=release.env(fleet))` runs it.
+
+A test that starts a server, a tool or an install without one of these fixtures needs `@pytest.mark.external`.
 '''
 
 from oarlock.sandbox.processes import free_port

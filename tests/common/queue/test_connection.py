@@ -81,6 +81,7 @@ def test_a_command_whose_reply_is_lost_is_not_sent_again(redis_server, relay):
     assert link.connections == 1
 
 
+@pytest.mark.external
 def test_acl_users():
     users = ["--user", "op", "on", ">hunter/2+", "~*", "+@all", "--user", "weak", "on", ">hunter3", "+ping"]
     with RedisServer(args=["--requirepass", "hunter1", *users]) as server:
@@ -97,6 +98,7 @@ def test_a_password_that_the_server_does_not_want(redis_server):
     assert "password" in refusal(f"redis://:hunter2@127.0.0.1:{redis_server.port}")
 
 
+@pytest.mark.external
 def test_tls(tmp_path):
     authority, port, sentinel_port = Authority(tmp_path), free_port(), free_port()
     pair = authority.issue("redis")
@@ -118,6 +120,7 @@ def test_tls(tmp_path):
             assert "cannot be verified" in refusal(f"{url}?{identity}")
 
 
+@pytest.mark.external
 def test_sentinel_passwords_and_an_absent_sentinel():
     with RedisServer(args=["--requirepass", "hunter1"]) as primary:
         config = f"requirepass hunter2\nsentinel monitor main 127.0.0.1 {primary.port} 1\n"
@@ -129,6 +132,7 @@ def test_sentinel_passwords_and_an_absent_sentinel():
             assert "is a Sentinel" in refusal(f"redis://:hunter2@127.0.0.1:{sentinel.port}")
 
 
+@pytest.mark.external
 def test_a_client_follows_a_failover_after_readonly():
     with SentinelSet() as servers:
         client = ready(servers.url)
@@ -143,11 +147,13 @@ def test_a_client_follows_a_failover_after_readonly():
         assert client.info()["tcp_port"] == servers.primary.port
 
 
+@pytest.mark.external
 def test_valkey():
     with RedisServer(program=program("valkey-server"), unix=True) as server:
         assert "valkey_version" in ready(server.url).info()
 
 
+@pytest.mark.external
 def test_redis_cluster_is_refused():
     with RedisServer(args=["--cluster-enabled", "yes", "--cluster-port", str(free_port())]) as server:
         assert "Redis Cluster" in refusal(server.url)
