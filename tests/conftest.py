@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.redis import RedisServer
 from support import Fleet, HttpRelay, Kube, Relay, quick, unique
+from support.observing import Port, stage
 from support.servers import docker_answers, shared_redis
 
 settings.register_profile(
@@ -98,3 +99,13 @@ def relay():
 def http_relay(cluster):
     with HttpRelay(cluster) as relay:
         yield relay
+
+
+@pytest.fixture
+def port():
+    return Port()
+
+
+@pytest.fixture
+def staged(name, redis_server):
+    return stage(name, redis_server.url)

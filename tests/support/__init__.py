@@ -31,6 +31,7 @@ Fixtures
     fleet        A `Fleet` with `name`, `namespace`, `cluster` and `redis_url`. In wider scopes:
                  `with Fleet(folder, name=..., kubeconfig=..., redis_url=..., namespace=...) as fleet`.
     relay        relay(cluster) or relay(redis_url) gives a `Relay`.        http_relay    An `HttpRelay` to `cluster`.
+    port         A free port, with an HTTP client.        staged       A private Redis to fill. See observing.py.
 
 Kind (dicts in and out; failures raise `KubeError` with .status)
     .group .version .plural .kind .api_version .selector .path(name); .within(other_namespace or None for all)

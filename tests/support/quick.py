@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 
 _FIXTURES = {"cluster", "oarlock_cluster", "redis_url", "redis_server", "browser"}
-_PROGRAMS = "etcd kube-apiserver redis-server valkey-server chromedriver kubectl helm prometheus promtool docker-compose"
+_PROGRAMS = (
+    "etcd kube-apiserver redis-server valkey-server chromedriver kubectl helm prometheus promtool docker-compose"
+)
 # The version keeps the sandbox from looking for a newer Redis.
 _TRAP = '#!/bin/sh\necho {name} >> "{sprung}"\necho "v=99: a quick test may not run {name}"\nexit 1\n'
 _traps = pytest.StashKey[Path]()
