@@ -1,0 +1,100 @@
+"""The order of a pass's steps. No server answers, so a pass ends at its first call."""
+
+import pytest
+
+import oarlock
+from oarlock import on
+from oarlock.common.queue.store import LeaseLost
+from oarlock.workers.progress import codec
+from oarlock.workers.progress.notes import Notes
+from support.offline import NAMES, widget
+
+
+def fail(**_):
+    raise oarlock.TemporaryError("not yet", delay=30)
+
+
+def test_a_due_handler_runs_once_and_the_next_pass_is_idle(offline):
+    offline.on(on.create, "make", observe=True)
+    first = offline.run()
+    second = offline.run(notes=first.notes)
+    assert offline.calls == ["make"]
+    assert (first.state, first.after) == (second.state, second.after) == ("Ready", None)
+
+
+def test_a_failed_handler_waits_for_its_delay(offline):
+    offline.on(on.create, "make", fail, observe=True)
+    release = offline.run(notes=offline.run().notes)
+    assert offline.calls == ["make"]
+    assert (release.state, release.reason, release.unfinished) == ("Retrying", "make: not yet", True)
+    assert 0 < release.after <= 30
+
+
+def test_no_handler_runs_before_the_finalizer_is_written(offline):
+    offline.on(on.create, "make")
+    offline.on(on.delete, "unmake")
+    assert offline.run().reason.startswith("its pass was cut short")
+    assert offline.calls == []
+    offline.run(widget(finalizers=[NAMES.finalizer]))
+    assert offline.calls == ["make"]
+
+
+def test_an_outcome_that_cannot_be_written_is_kept_and_holds_up_the_rest(offline):
+    offline.on(on.create, "first", lambda **_: {"made": True})
+    offline.on(on.create, "second")
+    release = offline.run(notes=offline.run().notes)
+    assert offline.calls == ["first"]
+    assert release.state == "Retrying"
+    assert release.reason.startswith("what 'first' did cannot be recorded")
+    assert Notes.decode(release.notes).writes.pending.patch == {"status": {"first": {"made": True}}}
+
+
+def test_a_handler_needs_a_live_body_after_another_has_run(offline):
+    offline.on(on.create, "first", observe=True)
+    offline.on(on.create, "second", observe=True)
+    assert offline.run().reason.startswith("its pass was cut short")
+    assert offline.calls == ["first"]
+
+
+def test_no_handler_runs_on_a_body_that_may_be_stale(offline):
+    offline.on(on.create, "make", observe=True)
+    assert offline.run(marks=["stale"]).state == "Retrying"
+    assert offline.calls == []
+
+
+def test_no_handler_runs_without_a_lease(offline):
+    offline.on(on.create, "make", observe=True)
+    offline.lease.end()
+    with pytest.raises(LeaseLost):
+        offline.run()
+    assert offline.calls == []
+
+
+def test_repeated_crashes_stop_the_handlers_until_an_edit(offline):
+    offline.on(on.create, "make", observe=True)
+    release = offline.run(crashes=9)
+    assert offline.calls == []
+    assert (release.state, release.suspect) == ("Retrying", True)
+    assert "died 9 times" in release.reason
+    assert offline.run(widget(2, {"size": 2}), notes=release.notes, crashes=9).state == "Ready"
+    assert offline.calls == ["make"]
+
+
+def test_a_record_from_a_later_release_blocks_the_handlers(offline):
+    offline.on(on.create, "make")
+    release = offline.run(widget(annotations={NAMES.progress: f'{{"uid": "u", "v": {codec.VERSION + 1}}}'}))
+    assert offline.calls == []
+    assert (release.state, release.after) == ("Failed", None)
+    assert "cannot be read" in release.reason
+
+
+def test_event_handlers_see_each_version_once_and_the_deletion_last(offline):
+    seen = []
+    offline.on(on.event, "look", lambda type, **_: seen.append(type))
+    notes = offline.run(notes=offline.run().notes).notes
+    assert seen == ["ADDED"]
+
+    confirmed = offline.run(widget(2), notes=notes, marks=["dead"])
+    assert (seen, confirmed.gone, confirmed.forget) == (["ADDED"], True, False)
+    final = offline.run(widget(2), notes=confirmed.notes, marks=["dead", "unlisted"])
+    assert (seen, final.gone, final.forget) == (["ADDED", "DELETED"], True, True)
