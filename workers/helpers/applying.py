@@ -33,6 +33,8 @@ _NOT_PLAIN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 class Awaited(NamedTuple):
+    """A new child whose first pass has yet to requeue its parent."""
+
     uid: str
     kind: str
     reconciler: str
@@ -40,6 +42,8 @@ class Awaited(NamedTuple):
 
 
 class Applier:
+    """Applies a handler's children, and prunes those that it no longer applies."""
+
     def __init__(self, api: Api, discovery: Discovery, reader: Reader, manager: str) -> None:
         self._api = api
         self._discovery = discovery

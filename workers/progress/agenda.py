@@ -36,6 +36,8 @@ class Wait(NamedTuple):
 
 @dataclass(slots=True)  # not frozen, which makes it several times as costly to build
 class Situation:
+    """All that decides what is due on one object."""
+
     handlers: Mapping[str, Sequence[Handler]]  # by id: all that the record covers, in order
     inputs: Inputs
     record: Record | None
@@ -65,6 +67,8 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class Agenda:
+    """What is due on one object, and what its bookkeeping should be."""
+
     record: Record | None  # as it should stand now
     tasks: Sequence[Task] = ()
     daemons: Sequence[Handler] = ()  # those that should be running

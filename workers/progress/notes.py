@@ -43,6 +43,8 @@ class Requeued(NamedTuple):
 
 @dataclass(slots=True)
 class Writes:
+    """The writes that have failed or been undone."""
+
     pending: Outcome | None = None  # its write was refused, and comes before anything else
     pending_on: int = 0  # the record's serial when that write was last tried
     restores: int = 0  # times in a row that our annotations had to be put back
@@ -71,6 +73,8 @@ class Dependents:
 
 @dataclass(slots=True)
 class Brakes:
+    """The signs that an object should be slowed down."""
+
     cut_short: int = 0  # passes in a row that the API server or Redis has ended
     crashes: int = 0  # the crashes that have had their cooldown
     streak: int = 0  # passes in a row that left the object due again
