@@ -11,10 +11,10 @@ from typing import Any
 import click
 import kubernetes.config
 
+from oarlock.cli._code import code_from
 from oarlock.common.manifests import read_manifests
 from oarlock.host import admission as _admission
 from oarlock.host import flags
-from oarlock.host.code import Code
 from oarlock.host.host import Host
 from oarlock.host.roles.reload import PatientWorker, Reloader
 from oarlock.host.supervision.supervisor import exit_on_signals
@@ -40,7 +40,7 @@ def command(apply: tuple[Path, ...], **values: Any) -> None:
     The cluster is a real API server with its controller manager. It has no nodes, so Pods never start.
     Your own cluster, kubeconfig and Redis are left alone.
     """
-    code = Code.from_flags(values | {"webhook": dataclasses.replace(values["webhook"], dev=True)})
+    code = code_from(values | {"webhook": dataclasses.replace(values["webhook"], dev=True)})
     options = flags.to_options(values, default_name=flags.derive_name(code.files, code.modules))
     for path in apply:
         read_manifests(path)  # so that a broken manifest is reported before the wait for a cluster

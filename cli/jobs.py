@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from oarlock.cli._code import code_from
 from oarlock.common.queue.connection import connect
 from oarlock.host import flags
-from oarlock.host.code import Code
 from oarlock.host.roles.endpoint import observed
 from oarlock.host.roles.jobs import pool
 from oarlock.host.supervision.supervisor import Supervisor
@@ -33,7 +33,7 @@ def command(queues: tuple[str, ...], all_namespaces: bool, namespace: tuple[str,
 
     It needs workers with the same code, --redis and --name. The fleet's limits default to theirs.
     """
-    code = Code.from_flags(values)
+    code = code_from(values)
     flags.require_redis(values)
     options = with_spool(flags.to_options(values))
     connect(options.redis)  # checks the URL's form, and opens nothing

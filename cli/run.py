@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from oarlock.cli._code import code_from
 from oarlock.host import admission as _admission
 from oarlock.host import flags
-from oarlock.host.code import Code
 from oarlock.host.host import Host
 from oarlock.host.supervision.supervisor import exit_on_signals
 from oarlock.kopf.flags import options as kopf_options
@@ -23,7 +23,7 @@ def command(**values: Any) -> None:
     Without --redis it starts a private Redis, and outside a cluster the name defaults to the first file's.
     Several runs with one --redis and one --name form a fleet.
     """
-    code = Code.from_flags(values)
+    code = code_from(values)
     lasting = values["redis"] or flags.in_cluster()
     options = flags.to_options(values, default_name=None if lasting else flags.derive_name(code.files, code.modules))
     if options.redis:

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from oarlock.cli._code import code_from
 from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.host import admission as _admission
 from oarlock.host import flags
-from oarlock.host.code import Code
 from oarlock.host.roles.webhook import WebhookRole
 from oarlock.host.supervision.child import Link
 from oarlock.host.supervision.supervisor import Role, Supervisor
@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 def command(bind: str, **values: Any) -> None:
     """Serve the fleet's status page and metrics and, on a port of their own, the admission handlers in FILES."""
     address, webhook = Address.parse(bind), values["webhook"].settings
-    code = Code.from_flags(values) if values["files"] or values["modules"] else None
+    code = code_from(values) if values["files"] or values["modules"] else None
     flags.require_redis(values)
     options = flags.to_options(values)
     connect(options.redis)  # a malformed URL is reported once, not by each process

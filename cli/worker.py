@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from oarlock.cli._code import code_from
 from oarlock.host import flags
-from oarlock.host.code import Code
 from oarlock.host.host import Host
 from oarlock.kopf.flags import options as kopf_options
 
@@ -17,6 +17,6 @@ def command(**values: Any) -> None:
 
     It needs an `oarlock watcher` with the same --redis and --name. Start as many as the work calls for.
     """
-    code = Code.from_flags(values)
+    code = code_from(values)
     flags.require_redis(values)
     Host(flags.to_options(values), code, complete=False).run()

@@ -9,6 +9,7 @@ from typing import Any
 import click
 import orjson
 
+from oarlock.cli._code import code_from
 from oarlock.cli._terminal import printable
 from oarlock.cli.objects.diagnosis import Handlers, diagnose
 from oarlock.cli.objects.finding import Cluster, Found, Queue, reporting, split
@@ -16,7 +17,6 @@ from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
 from oarlock.common.resources import Json, Resource
 from oarlock.host import flags
-from oarlock.host.code import Code
 from oarlock.workers.program.kinds import WATCHING, Kind
 
 _MOST_CHANGES = 10
@@ -54,7 +54,7 @@ def command(target: str, output: str, namespace: str | None, name: str | None, r
 
 
 def _load(cluster: Cluster, found: Found, operator: str, values: dict[str, Any]) -> Handlers:
-    registry, dialect, _ = Code.from_flags(values | {"kopf_flags": None}).load()
+    registry, dialect, _ = code_from(values).load()
     matching = {
         handler: resource
         for handler in registry.of(*WATCHING)

@@ -5,6 +5,7 @@ from functools import partial
 
 import click
 
+from oarlock.cli._code import code_from
 from oarlock.cli._terminal import printable, warn
 from oarlock.cli.objects.finding import Cluster, Found, Queue, each, operator_named, reporting, split
 from oarlock.cli.objects.handback import Handback
@@ -12,7 +13,6 @@ from oarlock.common.errors import UsageError
 from oarlock.common.names import DOMAIN, Names
 from oarlock.common.queue import marks
 from oarlock.common.resources import Json
-from oarlock.host.code import Code
 
 _MOST_LISTED = 20
 
@@ -50,7 +50,7 @@ def command(
         raise UsageError("Give one KIND or KIND/NAME. FILES and --module go only with --to-kopf.")
     if finalizer and to_kopf:
         raise UsageError("--finalizer contradicts --to-kopf, which keeps a configured finalizer for kopf.")
-    code = Code.from_flags({"files": files, "modules": modules, "kopf_flags": None}) if files or modules else None
+    code = code_from({"files": files, "modules": modules}) if files or modules else None
     if everything == (target is not None):
         raise UsageError("Give either KIND/NAME, or KIND, or --all.")
     kind, object_name = split(target) if target is not None else (None, None)

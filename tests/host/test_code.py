@@ -30,9 +30,9 @@ def test_a_handler_that_imports_it_late_finds_it_loaded_and_configured(crd, flee
 
 def test_it_is_loaded_only_once_a_command_is_given_code():
     code = """
-import sys, oarlock.cli.run, oarlock.cli.watcher, oarlock.cli.web, oarlock.host.code
+import sys, oarlock.cli.run, oarlock.cli.watcher, oarlock.cli.web, oarlock.cli._code
 print("kubernetes" in sys.modules)
-oarlock.host.code.Code.from_flags({"files": (), "modules": ("handlers",), "kopf_flags": None})
+oarlock.cli._code.code_from({"files": (), "modules": ("handlers",)})
 print("kubernetes" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]

@@ -1,0 +1,20 @@
+"""The operator's code, as the command line names it."""
+
+from functools import partial
+from typing import Any
+
+import oarlock.kopf
+from oarlock.common.errors import UsageError
+from oarlock.host.code import Code, load_libraries
+from oarlock.workers.program.loading import check_files
+
+
+def code_from(values: dict[str, Any]) -> Code:
+    """Check the flags, and prepare what the code's processes share: libraries and `import kopf`. Call before a fork."""
+    if not values["files"] and not values["modules"]:
+        raise UsageError("No handlers were given. Name a Python file, or a module with -m.")
+    check_files(values["files"])
+    load_libraries()
+    oarlock.kopf.install()
+    dialect = partial(oarlock.kopf.dialect, values.get("kopf_flags"))
+    return Code(values["files"], values["modules"], dialect, values.get("webhook"))
