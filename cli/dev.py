@@ -13,10 +13,9 @@ import kubernetes.config
 
 from oarlock.cli._code import code_from
 from oarlock.common.manifests import read_manifests
-from oarlock.host import admission as _admission
-from oarlock.host import flags
+from oarlock.host import flags, webhook_flags
 from oarlock.host.host import Host
-from oarlock.host.roles.reload import PatientWorker, Reloader
+from oarlock.host.roles.reload import Reloader
 from oarlock.host.supervision.supervisor import exit_on_signals
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.sandbox.cluster import Cluster
@@ -33,7 +32,7 @@ logger = logging.getLogger(__name__)
     help="Apply this file or directory of manifests, at the start and when it changes. Repeats.",
 )
 @flags.together(flags.code, flags.name, flags.scope, flags.workers, flags.logged, kopf_options)
-@_admission.options
+@webhook_flags.options
 def command(apply: tuple[Path, ...], **values: Any) -> None:
     """Run the handlers in FILES on a throwaway cluster, and reload them on save.
 
@@ -52,17 +51,13 @@ def command(apply: tuple[Path, ...], **values: Any) -> None:
         if stored := cluster.apply(*apply):
             logger.info("Applied %d manifests.", len(stored))
 
-    def reload() -> None:
-        host.reload()
-
-    reloader = Reloader(code, apply, apply_all, reload)
+    reloader = Reloader(code, apply, apply_all, lambda: host.reload())  # noqa: PLW0108 - `host` is made below
     logger.info("Starting a throwaway cluster.")
     with exit_on_signals(), Cluster(controller_manager=True) as cluster, RedisServer(unix=True) as redis:
         _point_at(kubeconfig=str(cluster.kubeconfig), redis=redis.url, name=options.name)
         apply_all()
-        host = Host(dataclasses.replace(options, redis=redis.url), code, complete=True, role=PatientWorker)
-        host.supervisor.add(reloader)
-        host.run(redis)
+        host = Host(dataclasses.replace(options, redis=redis.url), code, complete=True)
+        host.run(reloader, private=redis)
 
 
 def _point_at(*, kubeconfig: str, redis: str, name: str) -> None:

@@ -8,11 +8,11 @@ import click
 from oarlock.cli._code import code_from
 from oarlock.common.queue.connection import connect
 from oarlock.host import flags
-from oarlock.host.roles.endpoint import observed
+from oarlock.host.roles.endpoint import endpoint_for
 from oarlock.host.roles.jobs import pool
 from oarlock.host.supervision.supervisor import Supervisor
 from oarlock.kopf.flags import options as kopf_options
-from oarlock.web.endpoint import with_spool
+from oarlock.web.endpoint import reporting
 
 logger = logging.getLogger(__name__)
 
@@ -35,13 +35,13 @@ def command(queues: tuple[str, ...], all_namespaces: bool, namespace: tuple[str,
     """
     code = code_from(values)
     flags.require_redis(values)
-    options = with_spool(flags.to_options(values))
+    options = flags.to_options(values)
     connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace}.items():
         if given:
             logger.warning("%s has no effect on jobs: they handle what the workers give them.", flag)
     supervisor = Supervisor(options.grace)
-    for role in pool(list(queues), options, code):
-        supervisor.add(role)
-    with observed(supervisor, options, jobs=len(supervisor.roles)):
+    with reporting(options) as options:
+        supervisor.add(*pool(list(queues), options, code))
+        supervisor.add(*endpoint_for(options, jobs=len(supervisor.roles)))
         supervisor.run()

@@ -17,7 +17,7 @@ COMMANDS = {
     "init": "Write a small working operator, with its CRD and a test.",
     "run": "Run an operator: a watcher, workers and, if need be, Redis.",
     "dev": "Run an operator on a throwaway cluster, reloading on save.",
-    "watcher": "Run only the watcher, which feeds the queue.",
+    "watcher": "Run only the watcher, which fills the queue.",
     "worker": "Run only workers, which call the handlers.",
     "jobs": "Run only RQ workers, for the handlers that have a queue.",
     "status": "Show the queue, the workers, and the objects that wait or fail.",

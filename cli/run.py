@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from oarlock.cli._code import code_from
-from oarlock.host import admission as _admission
-from oarlock.host import flags
+from oarlock.host import flags, webhook_flags
 from oarlock.host.host import Host
 from oarlock.host.supervision.supervisor import exit_on_signals
 from oarlock.kopf.flags import options as kopf_options
@@ -16,7 +15,7 @@ from oarlock.sandbox.redis import RedisServer
 
 @click.command("run")
 @flags.together(flags.code, flags.name, flags.redis, flags.scope, flags.workers, flags.logged, kopf_options)
-@_admission.options
+@webhook_flags.options
 def command(**values: Any) -> None:
     """Run the handlers in FILES, with a watcher and workers supervised on this host.
 
@@ -30,4 +29,4 @@ def command(**values: Any) -> None:
         Host(options, code, complete=True).run()
     else:
         with exit_on_signals(), RedisServer(unix=True) as redis:
-            Host(dataclasses.replace(options, redis=redis.url), code, complete=True).run(redis)
+            Host(dataclasses.replace(options, redis=redis.url), code, complete=True).run(private=redis)

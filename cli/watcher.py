@@ -7,10 +7,10 @@ import click
 
 from oarlock.common.queue.connection import connect
 from oarlock.host import flags
-from oarlock.host.roles.endpoint import observed
-from oarlock.host.roles.worker import WatcherRole
+from oarlock.host.roles.endpoint import endpoint_for
+from oarlock.host.roles.watcher import WatcherRole
 from oarlock.host.supervision.supervisor import Supervisor
-from oarlock.web.endpoint import with_spool
+from oarlock.web.endpoint import reporting
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +30,12 @@ def command(all_namespaces: bool, namespace: tuple[str, ...], module: tuple[str,
     It imports no handlers. Of several with one --redis and one --name, one is active and the rest stand by.
     """
     flags.require_redis(values)
-    options = with_spool(flags.to_options(values))
+    options = flags.to_options(values)
     connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace, "--module": module}.items():
         if given:
             logger.warning("%s has no effect on a watcher: it watches what the workers ask for.", flag)
     supervisor = Supervisor(options.grace)
-    supervisor.add(WatcherRole(options))
-    with observed(supervisor, options, watcher=1):
+    with reporting(options) as options:
+        supervisor.add(WatcherRole(options), *endpoint_for(options, watcher=1))
         supervisor.run()

@@ -1,7 +1,6 @@
 """`oarlock web`."""
 
 import logging
-from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -11,15 +10,14 @@ from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
-from oarlock.host import admission as _admission
-from oarlock.host import flags
+from oarlock.host import flags, webhook_flags
 from oarlock.host.roles.webhook import WebhookRole
-from oarlock.host.supervision.child import Link
-from oarlock.host.supervision.supervisor import Role, Supervisor
+from oarlock.host.supervision.child import Parent, Role
+from oarlock.host.supervision.supervisor import Supervisor
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.web import status
 from oarlock.web.address import Address
-from oarlock.web.endpoint import spooling, with_new_spool
+from oarlock.web.endpoint import reporting
 from oarlock.web.server import Server
 
 logger = logging.getLogger(__name__)
@@ -35,7 +33,7 @@ logger = logging.getLogger(__name__)
 )
 @flags.flag("--threads", type=click.IntRange(min=1), metavar="N", help="Admission requests that are handled at once.")
 @flags.together(flags.code, flags.name, flags.redis, flags.scope, flags.grace)
-@flags.together(flags.logged, _admission.options, kopf_options)
+@flags.together(flags.logged, webhook_flags.options, kopf_options)
 def command(bind: str, **values: Any) -> None:
     """Serve the fleet's status page and metrics and, on a port of their own, the admission handlers in FILES."""
     address, webhook = Address.parse(bind), values["webhook"].settings
@@ -48,25 +46,25 @@ def command(bind: str, **values: Any) -> None:
     if code is None and (webhook or options.namespaces):
         logger.warning("--namespace and the --webhook-* flags have no effect without FILES or --module.")
 
-    if code:
-        options = with_new_spool(options)
     supervisor = Supervisor(options.grace)
-    supervisor.add(_StatusRole(options, address))
-    if code:
-        supervisor.add(WebhookRole(options, code))
-    with spooling(options.spool) if options.spool else nullcontext():
+    with reporting(options, always=code is not None) as options:
+        supervisor.add(_StatusRole(options, address))
+        if code:
+            supervisor.add(WebhookRole(options, code))
         supervisor.run()
 
 
 class _StatusRole(Role):
+    """Serves the status page, and the whole fleet's metrics and health."""
+
     def __init__(self, options: Options, address: Address) -> None:
         super().__init__("status")
         self._options = options
         self._address = address
 
-    def main(self, link: Link) -> None:
-        stop = link.catch_stop()
+    def main(self, parent: Parent) -> None:
+        stop = parent.catch_stop()
         store = Store(self._options.name, connect(self._options.redis))
-        with Server(status.app(store, self._options.spool), self._address) as server:
+        with Server(status.app(store, self._options.reports), self._address) as server:
             logger.info("Serving the status page at %s.", server.url)
             stop.wait()

@@ -14,7 +14,7 @@ class Metrics:
     """Labels stay bounded: kinds, handler ids and outcomes, never an object's name.
 
     The registry is our own and lives in memory, so whatever the operator does with prometheus_client is untouched.
-    `spool.py` adds up the processes of one command.
+    `reports.py` adds up the processes of one command.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""What an operator's marks on an object are called."""
+"""The names of an operator's annotations and finalizer."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,6 +10,8 @@ DOMAIN = "oarlock.dev"
 
 @dataclass(frozen=True)
 class Names:
+    """The keys of one operator's annotations on one kind, and its finalizer."""
+
     progress: str
     state: str
     marker: str  # makes kopf pass over the annotations beside it

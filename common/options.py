@@ -20,5 +20,5 @@ class Options:
     max_concurrency: int | None = None  # passes at once, in the whole fleet
     metrics: str | None = None  # where /metrics, /healthz and /readyz are served
     liveness: str | None = None  # a URL that gives the probes' results
-    spool: str | None = None  # the folder through which processes report, if either of those is given
+    reports: str | None = None  # the folder through which processes report, if either of those is given
     api_qps: float | None = None  # API calls a second, in the whole fleet

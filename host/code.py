@@ -24,6 +24,11 @@ class Code:
     dialect: Callable[[], Dialect]  # called after the import, which shows whether the code uses kopf
     webhook: WebhookFlags | None = None  # None under a command that serves no admission
 
+    @property
+    def reloads(self) -> bool:
+        """Whether the command is `oarlock dev`, under which broken code waits for the next save."""
+        return bool(self.webhook and self.webhook.dev)
+
     def load(self) -> tuple[Registry, Dialect, Credentials | None]:
         """Import the code. Never in a supervisor, whose children would share the connections that the import opens."""
         credentials, no_credentials = None, None

@@ -1,41 +1,132 @@
-"""A whole operator in the threads of someone else's process: what `oarlock run` does, without its supervisor."""
+"""`oarlock.run` and `oarlock.operator`: a whole operator in threads of the caller's process, without a supervisor."""
 
 import asyncio
+import concurrent.futures
 import dataclasses
 import logging
 import secrets
+import signal
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, Unpack
 
+import click
 import redis
 
 from oarlock._arguments.views import Memo
 from oarlock._declaring.handlers import Trigger
-from oarlock._declaring.registry import Registry
+from oarlock._declaring.registry import Registry, get_default_registry
+from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
+from oarlock.common.identity import process_id
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.options import Options
-from oarlock.common.queue.connection import connect, wait_until_ready
-from oarlock.common.queue.leases import Leases, process_id
-from oarlock.common.queue.store import LeaseLost, Store
-from oarlock.host.watching import watching
+from oarlock.common.queue.connection import wait_until_ready
+from oarlock.common.queue.leases import Leases
+from oarlock.common.queue.store import LeaseLost
+from oarlock.host import flags
+from oarlock.host.plumbing import in_thread
+from oarlock.host.roles.watcher import watching
+from oarlock.host.supervision.renewal import lease_store
 from oarlock.sandbox.redis import RedisServer
-from oarlock.web import endpoint
 from oarlock.web.admission.service import serving
+from oarlock.web.endpoint import Endpoint, reporting
 from oarlock.workers.lease import Lease
 from oarlock.workers.program.dialect import Dialect
 from oarlock.workers.program.program import Program
 from oarlock.workers.worker import Worker
 
+Flag: TypeAlias = asyncio.Event | asyncio.Future[Any] | threading.Event | concurrent.futures.Future[Any]
+
 logger = logging.getLogger(__name__)
+
+_GLANCE = 0.05  # seconds between looks at the stop flag
+
+
+class Choices(TypedDict, total=False):
+    """The options of `run` and `operator`. An option that is also a flag defaults to its OARLOCK_* variable."""
+
+    name: str
+    redis: str
+    namespaces: Collection[str]
+    affinity: str
+    threads: int
+    lease: float
+    grace: float
+    metrics: str
+    liveness: str
+    registry: Registry
+    settings: Settings
+    memo: Any
+    stop_flag: Flag
+    ready_flag: Flag
+
+
+def run(**choices: Unpack[Choices]) -> None:
+    """Run the operator in this process, until SIGTERM, Ctrl-C or the `stop_flag`."""
+    asyncio.run(operator(**choices))
+
+
+async def operator(**choices: Unpack[Choices]) -> None:
+    """As `run`, with async handlers on the running loop. Cancelling it stops the operator in good order."""
+    given: dict[str, Any] = dict(choices)
+    registry = given.pop("registry", None) or get_default_registry()
+    memo, settings, stop_flag, ready_flag = (
+        given.pop(key, None) for key in ("memo", "settings", "stop_flag", "ready_flag")
+    )
+    with failing_aloud(ready_flag):
+        if unknown := choices.keys() - Choices.__annotations__.keys():
+            raise UsageError(f"There is no option {min(unknown)}=. There are: {', '.join(Choices.__annotations__)}.")
+        await serve(Embedded(registry, options_from(**given), Dialect(), memo, settings), stop_flag, ready_flag)
+
+
+@contextmanager
+def failing_aloud(ready_flag: Flag | None) -> Iterator[None]:
+    """Log an error and hand it to the flag, since a program that waits for the flag does not watch the task."""
+    try:
+        yield
+    except Exception as error:
+        logger.error("The operator has failed: %s", error, exc_info=not isinstance(error, UsageError))
+        _raise(ready_flag, error)
+        raise
+
+
+def options_from(**given: Any) -> Options:
+    """Check the given options, and fill in the rest from OARLOCK_* variables, as the command line does."""
+    command = click.command()(flags.together(flags.name, flags.redis, flags.scope, flags.workers)(lambda: None))
+    words = []
+    for parameter in command.params:
+        value = given.get(parameter.name or "")
+        if value is True:
+            words.append(parameter.opts[-1])
+        elif value is not None and value is not False:
+            many = parameter.multiple and not isinstance(value, str)
+            words += [f"{parameter.opts[-1]}={each}" for each in (value if many else [value])]
+    try:
+        values = command.make_context("oarlock", words).params
+    except click.ClickException as error:
+        raise UsageError(error.format_message()) from None
+    return embedded_options(values)
+
+
+def embedded_options(values: dict[str, Any], name: str | None = None) -> Options:
+    """Without Redis and outside a cluster, the operator's name defaults to `name`, or else to the program's."""
+    if values["processes"] != 1:
+        raise UsageError("An embedded operator is one process. For more, use `oarlock run --processes`.")
+    lasting = values["redis"] or flags.in_cluster()
+    return flags.to_options(values, default_name=None if lasting else name or _name_of_program())
 
 
 @dataclass
 class Embedded:
+    """One worker with its watcher, webhooks and endpoint and, if no Redis is given, a private one."""
+
     registry: Registry
     options: Options
     dialect: Dialect
@@ -46,15 +137,16 @@ class Embedded:
         """Block until `stop` is set and everything has ended. Async handlers run on `loop`."""
         self._check()
         credentials = self._credentials()
-        memo = Memo() if self.memo is None else self.memo
+        memo = Memo() if self.memo is None else self.memo  # outlasts a lost lease
         replica, started = secrets.token_hex(6), time.time()
         with ExitStack() as ending:
             private = None if self.options.redis else ending.enter_context(RedisServer(unix=True))
             options = dataclasses.replace(self.options, redis=private.url) if private else self.options
-            options = ending.enter_context(endpoint.embedded(options))
-            client = ending.enter_context(connect(options.redis, timeout=min(3.0, options.lease / 3)))
-            wait_until_ready(client, options.redis, stop)
-            store = Store(options.name, client)
+            options = ending.enter_context(reporting(options))
+            if options.reports:
+                ending.enter_context(Endpoint(options, {"worker": 1, "watcher": 1}).serving())
+            store = lease_store(options)
+            wait_until_ready(ending.enter_context(store.redis), options.redis, stop)
             while not stop.is_set():
                 program = Program(
                     registry=self.registry,
@@ -68,7 +160,7 @@ class Embedded:
                 )
                 lease = Lease(process_id(), replica, started, options.lease)
                 worker = Worker(program, lease, meanwhile=[watching, serving], on_ready=on_ready)
-                with _renewing(Leases(store), lease, private):
+                with in_thread("lease", partial(_renew, Leases(store), lease, private)):
                     _work(worker, program, stop)
 
     def _check(self) -> None:
@@ -90,7 +182,7 @@ class Embedded:
 
 
 def _work(worker: Worker, program: Program, stop: threading.Event) -> None:
-    """One lease's worth. This process is not ours to end, so whatever still runs after it is waited for."""
+    """Work under one lease, then wait for handlers that still run, since the caller's process cannot be killed."""
     lost = False
     try:
         worker.run(stop)
@@ -102,25 +194,83 @@ def _work(worker: Worker, program: Program, stop: threading.Event) -> None:
         program.clean_up()  # as startup will run again
 
 
+def _renew(leases: Leases, lease: Lease, private: RedisServer | None, ended: threading.Event) -> None:
+    """Renew the lease until `ended`. Only the worker hands it back, as only the worker knows that no handler runs."""
+    while not ended.wait(lease.seconds / 10):
+        if private:
+            private.revive()
+        asked_at = time.monotonic()
+        with suppress(redis.RedisError):  # the worker logs the outage
+            if lease.valid() and leases.renew([lease.id], lease.seconds):
+                lease.extend(asked_at)
+
+
+async def serve(embedded: Embedded, stop_flag: Flag | None, ready_flag: Flag | None) -> None:
+    """Run the operator in a thread, until a signal, a cancellation or the `stop_flag`."""
+    loop, stop = asyncio.get_running_loop(), threading.Event()
+    outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
+
+    def on_ready() -> None:
+        loop.call_soon_threadsafe(_raise, ready_flag)
+
+    def work() -> None:
+        try:
+            embedded.run(loop, stop, on_ready)
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    threading.Thread(target=work, name="operator", daemon=True).start()
+    cancelled = None
+    with _stopping_on_signals(loop, stop):
+        while not outcome.done():
+            if _is_raised(stop_flag):  # polled, as no one way of waiting fits all four kinds of flag
+                stop.set()
+            try:
+                await asyncio.sleep(_GLANCE)
+            except asyncio.CancelledError as error:
+                cancelled = error  # the handlers need this loop until they have finished
+                stop.set()
+    outcome.result()
+    if cancelled:
+        raise cancelled
+
+
 @contextmanager
-def _renewing(leases: Leases, lease: Lease, private: RedisServer | None) -> Iterator[None]:
-    """Nothing is handed back at the end: a worker that has drained does that, and otherwise handlers still run."""
-    ended = threading.Event()
+def _stopping_on_signals(loop: asyncio.AbstractEventLoop, stop: threading.Event) -> Iterator[None]:
+    """Set `stop` on the first SIGTERM or SIGINT, unless the caller's program handles the signal itself."""
 
-    def renew() -> None:
-        while not ended.wait(lease.seconds / 10):
-            if private and not private.running:
-                logger.warning("The private Redis has died. Starting another.")
-                private.start()
-            asked_at = time.monotonic()
-            with suppress(redis.RedisError):  # the worker says so
-                if lease.valid() and leases.renew([lease.id], lease.seconds):
-                    lease.extend(asked_at)
+    def caught(*_: object) -> None:
+        restoring.close()
+        loop.call_soon_threadsafe(stop.set)
 
-    thread = threading.Thread(target=renew, name="lease", daemon=True)
-    thread.start()
-    try:
+    with ExitStack() as restoring:
+        if threading.current_thread() is threading.main_thread():
+            # `asyncio.run` turns Ctrl-C into a cancellation, which would also hit the handlers' own tasks.
+            for number in (signal.SIGTERM, signal.SIGINT):
+                present = signal.getsignal(number)
+                by_asyncio = isinstance(getattr(getattr(present, "func", None), "__self__", None), asyncio.Runner)
+                if by_asyncio or present in (signal.SIG_DFL, signal.default_int_handler):
+                    restoring.callback(signal.signal, number, signal.signal(number, caught))
         yield
-    finally:
-        ended.set()
-        thread.join()
+
+
+def _is_raised(flag: Flag | None) -> bool:
+    if flag is None:
+        return False
+    return flag.done() if isinstance(flag, asyncio.Future | concurrent.futures.Future) else flag.is_set()
+
+
+def _raise(flag: Flag | None, error: Exception | None = None) -> None:
+    """Set the flag, or fail it with `error`. An Event cannot carry an error, so after an error it stays unset."""
+    if isinstance(flag, asyncio.Future | concurrent.futures.Future):
+        with suppress(asyncio.InvalidStateError, concurrent.futures.InvalidStateError):
+            flag.set_result(None) if error is None else flag.set_exception(error)
+    elif flag is not None and error is None:
+        flag.set()
+
+
+def _name_of_program() -> str:
+    script = Path(getattr(sys.modules["__main__"], "__file__", None) or "operator")
+    return flags.derive_name((), (script.parent.name if script.stem == "__main__" else script.stem,))

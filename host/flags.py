@@ -40,6 +40,8 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 class _Finite(click.FloatRange):
+    """A range that refuses `inf` and `nan`."""
+
     unit: str
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -50,15 +52,21 @@ class _Finite(click.FloatRange):
 
 
 class Seconds(_Finite):
+    """A duration."""
+
     name = unit = "seconds"
 
 
 class Rate(_Finite):
+    """A number of calls a second."""
+
     name = "rate"
     unit = "calls a second"
 
 
 class QueueName(click.types.StringParamType):
+    """The name of an RQ queue."""
+
     name = "name"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:

@@ -106,17 +106,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from oarlock.host.embedding import operator as operator
-    from oarlock.host.embedding import run as run
+    from oarlock.host.embedded import operator as operator
+    from oarlock.host.embedded import run as run
 
     __version__: str
 else:
 
     def __getattr__(name):
         if name in ("operator", "run"):
-            from oarlock.host import embedding as _embedding
+            from oarlock.host import embedded as _embedded
 
-            return getattr(_embedding, name)
+            return getattr(_embedded, name)
         if name != "__version__":
             raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
         from importlib.metadata import version  # slow to import, and seldom needed

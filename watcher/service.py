@@ -17,7 +17,7 @@ from oarlock.common.options import Options
 from oarlock.common.plan import Plan
 from oarlock.common.queue.intake import Intake
 from oarlock.common.queue.store import Deposed, Store
-from oarlock.common.spool import Reporter
+from oarlock.common.reports import Reporter
 from oarlock.watcher.streams import Streams
 
 logger = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Watcher:
         self._term: _Term | None = None
         self._plans: tuple[Plan, ...] = ()  # the last live ones: the streams outlast a restart of all the workers
         self._standing_by = False
-        self._reporter = Reporter(options.spool, "watcher", metrics, self._state)
+        self._reporter = Reporter(options.reports, "watcher", metrics, self._state)
         self._complained_at: float | None = None  # set while Redis is failing
 
     def run(self, stop: threading.Event) -> None:

@@ -2,8 +2,6 @@
 
 import dataclasses
 import logging
-import os
-import secrets
 import shutil
 import tempfile
 import threading
@@ -19,7 +17,7 @@ from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.fleet import read_fleet
 from oarlock.common.queue.store import Store
-from oarlock.common.spool import Report, Spool, collect
+from oarlock.common.reports import Report, ReportFolder, collect
 from oarlock.web import exposition
 from oarlock.web.address import Address
 from oarlock.web.health import REDIS_PATIENCE, Harm, Health, Problem, fleet_problems, health_routes, process_problems
@@ -34,51 +32,33 @@ _PROBES_TIMEOUT = 5.0  # seconds to wait for new results, before the earlier one
 _TIDY_SECONDS = 1.0
 
 
-def with_spool(options: Options) -> Options:
-    """Check `metrics` and `liveness`. If either is given, name the folder that `spooling` will make."""
-    return with_new_spool(options) if _ports(options) else options
-
-
-def with_new_spool(options: Options) -> Options:
-    try:
-        temporary = tempfile.gettempdir()
-    except OSError as error:
-        raise _no_folder(error) from None
-    return dataclasses.replace(options, spool=os.path.join(temporary, f"oarlock-spool-{secrets.token_hex(8)}"))
-
-
 @contextmanager
-def spooling(folder: str) -> Iterator[None]:
+def reporting(options: Options, *, always: bool = False) -> Iterator[Options]:
+    """Check `metrics` and `liveness`. If either is given, or `always`, yield options with a folder for reports."""
+    if not (_ports(options) or always):
+        yield options
+        return
     try:
-        os.mkdir(folder, 0o700)
+        folder = tempfile.mkdtemp(prefix="oarlock-spool-")
     except OSError as error:
-        raise _no_folder(error) from None
+        raise UsageError(
+            f"Metrics and health need a writable temporary directory ({error}). Set TMPDIR to one."
+        ) from None
     try:
-        yield
+        yield dataclasses.replace(options, reports=folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-@contextmanager
-def embedded(options: Options) -> Iterator[Options]:
-    """Serve from threads, for one worker and one watcher in this process. Give both the yielded options."""
-    options = with_spool(options)
-    with ExitStack() as stack:
-        if options.spool:
-            stack.enter_context(spooling(options.spool))
-            stack.enter_context(Endpoint(options, {"worker": 1, "watcher": 1}).serving())
-        yield options
-
-
 class Endpoint:
-    """`expected` is how many processes of each role must run for the command to be ready."""
+    """Serves one command's reports. The command is ready once each role has its `expected` number of processes."""
 
     def __init__(self, options: Options, expected: Mapping[str, int]) -> None:
-        assert options.spool
+        assert options.reports
         self._store = store = Store(options.name, connect(options.redis))
         self._options = options
         self._expected = expected
-        self._spool = Spool(options.spool)
+        self._reports = ReportFolder(options.reports)
         self._members = Lookout(partial(read_fleet, store, work=False))
         self._fleet = Lookout(partial(read_fleet, store))
         self._zeros = Metrics()
@@ -86,7 +66,7 @@ class Endpoint:
     @property
     def deserted(self) -> bool:
         """Whether every process that reports here has ended."""
-        return not self._spool.read()[0]
+        return not self._reports.read()[0]
 
     @contextmanager
     def serving(self) -> Iterator[None]:
@@ -100,16 +80,16 @@ class Endpoint:
                 logger.info("Serving %s at %s.", ", ".join(routes), server.url)
             ended = threading.Event()
             stack.callback(ended.set)
-            threading.Thread(target=self._tidy, args=(ended,), name="spool", daemon=True).start()
+            threading.Thread(target=self._tidy, args=(ended,), name="reports", daemon=True).start()
             yield
 
     def _tidy(self, ended: threading.Event) -> None:
         """Reading removes the files of processes that have ended, which must happen even if nobody scrapes."""
         while not ended.wait(_TIDY_SECONDS):
-            self._spool.read()
+            self._reports.read()
 
     def _metrics(self, _query: object) -> Reply:
-        living, counters = self._spool.read()
+        living, counters = self._reports.read()
         if any(report.role == "jobs" for report in living):
             counters = self._job_series() | counters
         families = list(exposition.of_processes(living, counters))
@@ -141,15 +121,15 @@ class Endpoint:
 
     def _probed(self) -> list[Report]:
         """The reports of the live processes, once their probes' results are fresh."""
-        living, now = self._spool.read()[0], time.monotonic()
+        living, now = self._reports.read()[0], time.monotonic()
         if not _unanswered(living, now - _PROBES_FRESH):
             return living
-        asked = self._spool.ask_for_probes()
+        asked = self._reports.ask_for_probes()
         while waiting := _unanswered(living, asked):
             if time.monotonic() > min(asked, *waiting) + _PROBES_TIMEOUT:
                 break
             time.sleep(0.02)
-            living = self._spool.read()[0]
+            living = self._reports.read()[0]
         return living
 
 
@@ -187,7 +167,3 @@ def _liveness(url: str) -> tuple[Address, str]:
             f"--liveness takes an HTTP URL like http://0.0.0.0:8080/healthz, at any path but /metrics, not {url!r}."
         )
     return address, unquote(parts.path, "latin-1") or "/"  # as WSGI spells paths
-
-
-def _no_folder(error: OSError) -> UsageError:
-    return UsageError(f"Metrics and health need a writable temporary directory ({error}). Set TMPDIR to one.")

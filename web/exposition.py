@@ -10,7 +10,7 @@ from prometheus_client import Metric, generate_latest
 
 from oarlock.common.metrics import Metrics
 from oarlock.common.queue.fleet import Fleet
-from oarlock.common.spool import Report
+from oarlock.common.reports import Report
 from oarlock.web.lookout import Lookout, RedisAway
 from oarlock.web.routes import Reply
 

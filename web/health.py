@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from oarlock.common.queue.fleet import Fleet
+from oarlock.common.reports import Report
 from oarlock.common.resources import Json
-from oarlock.common.spool import Report
 from oarlock.web.routes import Reply, Route
 
 REDIS_PATIENCE = 0.3  # well within the second that the kubelet waits by default

@@ -8,7 +8,7 @@ from wsgiref.types import WSGIApplication
 
 from oarlock.common.queue.fleet import TROUBLE, read_fleet, read_trouble
 from oarlock.common.queue.store import Store
-from oarlock.common.spool import Spool
+from oarlock.common.reports import ReportFolder
 from oarlock.web import exposition
 from oarlock.web.health import REDIS_PATIENCE, Health, Problem, fleet_problems, health_routes, process_problems
 from oarlock.web.lookout import Lookout, RedisAway
@@ -24,12 +24,12 @@ _MOST_ITEMS = 1000
 _LONGEST_SEARCH = 200
 
 
-def app(store: Store, spool: str | None = None) -> WSGIApplication:
-    """`spool` is where the command's webhook process reports, if it has one.
+def app(store: Store, reports: str | None = None) -> WSGIApplication:
+    """`reports` is where the command's webhook process reports, if it has one.
 
     Starts no thread until it is asked something, so it may be made before a fork.
     """
-    webhook = Spool(spool) if spool else None
+    webhook = ReportFolder(reports) if reports else None
     members = Lookout(partial(read_fleet, store, work=False))
     fleet = Lookout(partial(read_fleet, store))
     troubles = Lookout(partial(read_trouble, store), fresh=1.5)

@@ -21,7 +21,7 @@ from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.roster import Member
 from oarlock.common.queue.store import EpochChanged, LeaseLost, Store
 from oarlock.common.queue.tickets import Stub, TicketQueue
-from oarlock.common.spool import Reporter
+from oarlock.common.reports import Reporter
 from oarlock.workers.daemons.manager import Daemons
 from oarlock.workers.indices.follower import Follower
 from oarlock.workers.lease import Lease
@@ -68,7 +68,7 @@ class Job:
         options = self._options_for(stub, plan)
         program = self._new_program(options, self._store)
         with suppress(StopRequested), ExitStack() as ending:
-            ending.enter_context(Reporter(options.spool, "job", program.metrics, lambda: "working"))
+            ending.enter_context(Reporter(options.reports, "job", program.metrics, lambda: "working"))
             ending.callback(program.close)
             program.start(stop, throttle_for(self._store, options.api_qps))
             ending.callback(program.clean_up)

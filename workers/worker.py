@@ -14,7 +14,7 @@ from oarlock.common.plan import SINGLE_SHARD
 from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.leases import Leases
-from oarlock.common.spool import Reporter
+from oarlock.common.reports import Reporter
 from oarlock.workers.daemons.manager import Daemons
 from oarlock.workers.dispatcher import Dispatcher
 from oarlock.workers.indices.follower import Follower
@@ -69,7 +69,7 @@ class Worker:
         Raises `UsageError`, and `LeaseLost`, after which nothing more may run under this lease.
         """
         program = self._program
-        reporter = Reporter(program.options.spool, "worker", program.metrics, lambda: self._state)
+        reporter = Reporter(program.options.reports, "worker", program.metrics, lambda: self._state)
         with reporter, suppress(StopRequested), ExitStack() as ending:
             ending.callback(program.close)
             ending.callback(self._dispatcher.close)

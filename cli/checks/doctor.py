@@ -15,8 +15,8 @@ from oarlock.cli.checks.findings import Finding
 from oarlock.cli.checks.survey import Survey
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.errors import ApiError
+from oarlock.common.queue import connection
 from oarlock.host import flags
-from oarlock.host.flags import version_option
 
 _COLOURS = {"ok": "green", "skipped": "blue", "warning": "yellow", "error": "red"}
 
@@ -24,7 +24,7 @@ _COLOURS = {"ok": "green", "skipped": "blue", "warning": "yellow", "error": "red
 @click.command("doctor")
 @flags.together(_survey.options, flags.redis)
 @click.option("--strict", is_flag=True, help="Exit with 1 after a warning too.")
-@version_option
+@flags.version_option
 def command(strict: bool, **values: Any) -> None:
     """Check that the cluster and Redis are fit for the handlers in FILES: CRDs, rights, schemas and settings.
 
@@ -32,7 +32,7 @@ def command(strict: bool, **values: Any) -> None:
     """
     if values["redis"] and not values["name"]:
         raise UsageError("--name (or OARLOCK_NAME) is required with --redis: the name is in the keys.")
-    logging.getLogger("oarlock.common.queue.connection").setLevel(logging.ERROR)  # its warning is a finding here
+    connection.logger.setLevel(logging.ERROR)  # its warning is a finding here
     counts: Counter[str] = Counter()
     for level, text, cure in _examine(_survey.take(values)):
         counts[level] += 1

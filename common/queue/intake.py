@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from oarlock.common.identity import process_id
 from oarlock.common.queue.keys import Scope
-from oarlock.common.queue.leases import process_id
 from oarlock.common.queue.roster import Roster
 from oarlock.common.queue.store import BATCH, Store
 

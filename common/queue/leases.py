@@ -1,20 +1,14 @@
 """The supervisor's side of the queue."""
 
-import os
-import secrets
-import socket
 from collections.abc import Iterable
 
 from oarlock.common.queue import marks
 from oarlock.common.queue.store import Store
 
 
-def process_id(pid: int | None = None, token: str | None = None) -> str:
-    """What a lease's holder is called: people can find its host and process, and no later one is called the same."""
-    return f"{socket.gethostname()}-{pid or os.getpid()}-{token or secrets.token_hex(3)}"
-
-
 class Leases:
+    """Renews and ends workers' leases in Redis."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 

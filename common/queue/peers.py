@@ -1,11 +1,11 @@
 """The processes that serve one operator's webhooks. The newest writes the configurations, for all of them."""
 
-import secrets
 import time
 from typing import NamedTuple
 
 import orjson
 
+from oarlock.common.identity import process_id
 from oarlock.common.queue.store import Store
 
 
@@ -32,7 +32,7 @@ class Peers:
         self._store = store
         self._managed = managed
         self._lease = lease
-        self._id = secrets.token_hex(8)
+        self._id = process_id()
         self._since = time.time()
         self._known: dict[str, Peer] = {}
 

@@ -13,8 +13,7 @@ from oarlock._declaring.registry import Registry, get_default_registry, set_defa
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.credentials import Credentials
 from oarlock.host import flags
-from oarlock.host.embedded import Embedded
-from oarlock.host.embedding import Flag, embedded_options, serve
+from oarlock.host.embedded import Embedded, Flag, embedded_options, serve
 from oarlock.host.flags import version_option
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._surface.settings import OperatorSettings

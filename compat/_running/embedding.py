@@ -6,8 +6,7 @@ from typing import Any
 
 from oarlock._declaring.registry import Registry, get_default_registry
 from oarlock.common.errors import UsageError
-from oarlock.host.embedded import Embedded
-from oarlock.host.embedding import Flag, failing_aloud, options_from, serve
+from oarlock.host.embedded import Embedded, Flag, failing_aloud, options_from, serve
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._surface import lifecycles as _lifecycles
 from oarlock.kopf._surface.notices import no_effect

@@ -29,7 +29,7 @@ def to_kopf(
     settings: Any = None,
     handlers: Collection[Handler] = (),
 ) -> Json:
-    """The merge patch that takes our marks off an object and puts kopf's on.
+    """The merge patch that replaces Oarlock's annotations and finalizer on an object with kopf's.
 
     `settings` are those that the operator's startup handlers have filled in, and `handlers` those for this kind.
     Without them kopf's defaults apply. With a status storage the patch has a `status`, which must be sent first.

@@ -7,14 +7,12 @@ import redis
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
-from oarlock.common.queue.connection import connect, wait_until_ready
-from oarlock.common.queue.leases import process_id
 from oarlock.common.queue.store import Store
-from oarlock.common.spool import Reporter
+from oarlock.common.reports import Reporter
 from oarlock.host.code import Code
+from oarlock.host.plumbing import open_store
 from oarlock.host.roles.rq_worker import JobWorker
-from oarlock.host.supervision.child import Link
-from oarlock.host.supervision.supervisor import Role
+from oarlock.host.supervision.child import Parent, Role
 from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
@@ -29,18 +27,17 @@ class JobsRole(Role):
         self._options = options
         self._code = code
         self._beside_workers = beside_workers
-        self._reloads = bool(code.webhook and code.webhook.dev)  # under `dev`, broken code waits for the next save
 
     def refused(self, message: str) -> None:
-        if not self._reloads:
+        if not self._code.reloads:
             raise UsageError(message)
 
-    def main(self, link: Link) -> None:
+    def main(self, parent: Parent) -> None:
         options = self._options
         try:
             registry, dialect, credentials = self._code.load()
         except UsageError as error:
-            if self._reloads or not self._beside_workers:
+            if self._code.reloads or not self._beside_workers:
                 raise
             logger.error("%s", error)
             raise SystemExit(1) from None
@@ -48,22 +45,21 @@ class JobsRole(Role):
         def new_program(options: Options, store: Store) -> Program:
             return Program(registry=registry, options=options, dialect=dialect, credentials=credentials, store=store)
 
-        stop = link.catch_stop()
-        wait_until_ready(connect(options.redis), options.redis, stop)
+        stop = parent.catch_stop()
+        open_store(options, stop)
         if stop.is_set():
             return
-        name = process_id()
         pool_metrics = Metrics()  # each job reports metrics of its own
         pool_metrics.max_passes.set(1)
         try:
-            with Reporter(options.spool, "jobs", pool_metrics, lambda: "stopping" if stop.is_set() else "working"):
-                JobWorker(name, self._queue, options, new_program).serve(stop)
+            with Reporter(options.reports, "jobs", pool_metrics, lambda: "stopping" if stop.is_set() else "working"):
+                JobWorker(self._queue, options, new_program).serve(stop)
         except redis.RedisError as error:
             logger.warning("Redis went away while this RQ worker started: %s", error)
             raise SystemExit(1) from None
 
 
 def pool(queues: list[str], options: Options, code: Code, *, beside_workers: bool = False) -> list[Role]:
-    """`--processes` RQ workers for each queue, so that no queue's long jobs hold up another's."""
+    """`--processes` RQ workers for each queue, so that no queue's long jobs delay another's."""
     numbers = range(1, options.processes + 1)
     return [JobsRole(queue, n, options, code, beside_workers=beside_workers) for queue in queues for n in numbers]

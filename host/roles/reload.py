@@ -10,18 +10,17 @@ from oarlock.common.errors import OarlockError
 from oarlock.common.resources import Json
 from oarlock.host.code import Code
 from oarlock.host.roles.worker import WorkerRole
-from oarlock.host.supervision.child import Link
-from oarlock.host.supervision.supervisor import Role
+from oarlock.host.supervision.child import Parent, Role
 from oarlock.sandbox.errors import missing_extra
 
 logger = logging.getLogger(__name__)
 
 _MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
-_SAME_SAVE = 5.0  # seconds within which workers that give one message are taken to mean one fault
+_SAME_SAVE = 5.0  # seconds within which the same error from several workers is logged once
 
 
 class PatientWorker(WorkerRole):
-    """Broken code ends nothing: the worker rests until the next save."""
+    """A worker for `oarlock dev`: when the code is broken, it logs the error and waits for the next save."""
 
     _said = ("", 0.0)
 
@@ -33,7 +32,7 @@ class PatientWorker(WorkerRole):
 
 
 class Reloader(Role):
-    """Watches the files. It is a child because that takes threads, which the supervisor must not have."""
+    """Watches the files, in a child process: watching takes threads, which the supervisor must not have."""
 
     def __init__(self, code: Code, manifests: Sequence[Path], apply: Callable[[], None], reload: Callable[[], None]):
         super().__init__("reloader")
@@ -45,12 +44,12 @@ class Reloader(Role):
         self._apply = apply
         self._reload = reload
 
-    def reported(self, message: Json) -> None:
+    def received(self, message: Json) -> None:
         logger.info("Reloading: %s changed.", ", ".join(message["changed"]))
         PatientWorker._said = ("", 0.0)
         self._reload()
 
-    def main(self, link: Link) -> None:
+    def main(self, parent: Parent) -> None:
         watchfiles = importlib.import_module("watchfiles")  # an optional dependency
         # Directories, since many editors save by replacing the file.
         roots = self._sources | {path if path.is_dir() else path.parent for path in self._manifests}
@@ -67,7 +66,7 @@ class Reloader(Role):
             *roots, watch_filter=matters, ignore_permission_denied=True, yield_on_timeout=True, rust_timeout=500
         )
         for number, changes in enumerate(batches):
-            if number == 0:  # only now is the watch known to stand
+            if number == 0:  # the first batch shows that the watch has started
                 logger.info("Reloading on save in %s.", ", ".join(sorted(map(str, roots))))
             paths = {Path(name) for _, name in changes}
             if any(map(self._is_manifest, paths)):
@@ -76,7 +75,7 @@ class Reloader(Role):
                 except OarlockError as error:
                     logger.error("%s\nWaiting for the next save.", error)
             if changed := sorted(path.name for path in paths if self._is_code(path)):
-                link.report({"changed": changed})
+                parent.send({"changed": changed})
 
     def _is_code(self, path: Path) -> bool:
         return path in self._files or (path.suffix == ".py" and any(map(path.is_relative_to, self._sources)))

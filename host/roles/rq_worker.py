@@ -1,4 +1,4 @@
-"""An RQ worker that forks a job for each ticket, and is to that job what the supervisor is to a worker."""
+"""An RQ worker that forks a process for each ticket, and supervises the process and its lease."""
 
 import logging
 import math
@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import redis
@@ -21,14 +22,15 @@ from rq.utils import now
 from rq.worker import WorkerStatus
 
 from oarlock.common.errors import UsageError
+from oarlock.common.identity import process_id
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
 from oarlock.common.queue.tickets import Serializer, Ticket, TicketQueue
-from oarlock.host.supervision.child import Child, Link
-from oarlock.host.supervision.renewal import LeasedRole, Renewer
-from oarlock.host.supervision.supervisor import TICK
+from oarlock.host.plumbing import in_thread
+from oarlock.host.supervision.child import TICK, Child, Parent
+from oarlock.host.supervision.renewal import LeasedRole, Renewer, lease_store
 from oarlock.workers.job import Job
 from oarlock.workers.lease import Lease
 from oarlock.workers.program.program import Program
@@ -42,30 +44,30 @@ _MAINTENANCE = 60
 class _Horse(LeasedRole):
     """RQ's word for the process that runs one job."""
 
-    def __init__(self, renewer: Renewer, main: Callable[[Link, Lease], None]) -> None:
+    def __init__(self, renewer: Renewer, main: Callable[[Parent, Lease], None]) -> None:
         super().__init__("job", renewer)
         self._main = main
 
-    def work(self, link: Link, lease: Lease) -> None:
-        self._main(link, lease)
+    def work(self, parent: Parent, lease: Lease) -> None:
+        self._main(parent, lease)
 
 
 class JobWorker(rq.Worker):
-    """RQ keeps the books. Its own loop and fork are replaced: that quits when Redis is away, and this outlives us."""
+    """Uses RQ's registries and commands, with a loop and a fork of its own.
 
-    def __init__(
-        self, name: str, queue: str, options: Options, new_program: Callable[[Options, Store], Program]
-    ) -> None:
+    RQ's loop quits when Redis is away, and a job that RQ forks keeps running after its worker is killed.
+    """
+
+    def __init__(self, queue: str, options: Options, new_program: Callable[[Options, Store], Program]) -> None:
         self._options = options
         self._new_program = new_program
         self._tickets = TicketQueue(Store(options.name, connect(options.redis)), queue)
-        client = connect(options.redis, timeout=min(3.0, options.lease / 3))
-        self._renewer = Renewer(Leases(Store(options.name, client)), options.lease)
+        self._renewer = Renewer(Leases(lease_store(options)), options.lease)
         self._child: Child | None = None
         self._away = False
         super().__init__(
             [self._tickets.rq],
-            name=name,
+            name=process_id(),
             job_class=Ticket,
             serializer=Serializer,
             worker_ttl=math.ceil(options.lease) + 2 * _POLL,
@@ -76,9 +78,17 @@ class JobWorker(rq.Worker):
     def connection_timeout(self) -> int:
         return 3 * _POLL
 
+    @property
+    def horse_pid(self) -> int:
+        return self._child.pid if self._child else 0
+
+    @property
+    def is_horse(self) -> bool:
+        return os.getpid() != self.pid
+
     def serve(self, stop: threading.Event) -> None:
-        """Run one job at a time until `stop` is set. The one that is running then is left to finish."""
-        self.log.setLevel(logging.WARNING)  # it would add three lines to each job
+        """Run one job at a time until `stop` is set. A running job is left to finish."""
+        self.log.setLevel(logging.WARNING)  # RQ would log three lines for each job
         self.register_birth()  # type: ignore[no-untyped-call]
         self.subscribe()  # type: ignore[no-untyped-call]
         logger.info("Serving the queue %s.", self._tickets.name)
@@ -98,7 +108,7 @@ class JobWorker(rq.Worker):
                 self.register_death()  # type: ignore[no-untyped-call]
 
     def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
-        """Always for about one lease, since workers tell by this whether the queue is served."""
+        """Make each heartbeat last about one lease, since workers tell by heartbeats whether a queue is served."""
         super().heartbeat(self.worker_ttl, pipeline)
 
     def kill_horse(self, sig: signal.Signals = signal.SIGKILL) -> None:
@@ -133,11 +143,11 @@ class JobWorker(rq.Worker):
         if problem:
             logger.warning("The job for %s %s.", job.description, problem)
             self.handle_job_failure(job, queue, exc_string=problem, execution=execution)
-        # What went wrong is on the object and in the log, and only the workers decide on another try.
+        # RQ keeps no failed job: the failure is on the object and in the log, and the workers decide on a retry.
         self._tickets.remove(job.id)
 
     def _show(self, state: WorkerStatus) -> None:
-        """Say all about this worker each time, since Redis may have been wiped."""
+        """Write this worker's state and its whole registration, since Redis may have been wiped."""
         with self.connection.pipeline() as pipe:
             pipe.hset(self.key, mapping=self.serialize())
             pipe.sadd(rq.Queue.redis_queues_keys, self._tickets.rq.key)
@@ -148,27 +158,22 @@ class JobWorker(rq.Worker):
 
     def _run(self, job: rq.job.Job, execution: Execution, stop: threading.Event) -> str | None:
         """Fork the job and see it to its end. Returns what went wrong, if anything."""
-        horse = _Horse(self._renewer, lambda link, lease: self._perform(job, execution, link, lease))
-        horse.prepare()
-        child = self._child = Child(horse.name, horse.main, ())
-        self._horse_pid, job.started_at = child.pid, now()
-        horse.started(child)
-        over = threading.Event()
-        # In a thread, so that no time-out of Redis delays a kill.
-        beats = threading.Thread(target=self._keep_beating, args=(job, execution, over), name="beats", daemon=True)
-        beats.start()
-        try:
-            return self._monitor(horse, child, stop)
-        finally:
-            child.kill_group()
-            self._child, self._horse_pid = None, 0
-            child.close()
-            horse.ended()
-            over.set()
-            self._renewer.wait()
-            self._renewer.step()  # hands the lease back
-            self._renewer.wait()
-            beats.join()
+        horse = _Horse(self._renewer, partial(self._perform, job, execution))
+        child = self._child = Child(horse)
+        job.started_at = now()
+        # Heartbeats go from a thread, so that no time-out of Redis delays a kill.
+        with in_thread("beats", partial(self._keep_beating, job, execution)) as over:
+            try:
+                return self._monitor(horse, child, stop)
+            finally:
+                child.kill_group()
+                self._child = None
+                child.close()
+                horse.ended()
+                over.set()
+                self._renewer.wait()
+                self._renewer.step()  # hands the lease back
+                self._renewer.wait()
 
     def _monitor(self, horse: _Horse, child: Child, stop: threading.Event) -> str | None:
         reason, told = None, False
@@ -182,7 +187,7 @@ class JobWorker(rq.Worker):
                 if reason:
                     return f"was killed: {reason}"
                 if told and code == -signal.SIGTERM:
-                    return None  # it had not begun
+                    return None  # the job had not begun
                 return f"died of signal {-code}" if code < 0 else f"exited with code {code}" if code else None
             if reason is None and (reason := horse.reason_to_kill()):
                 child.kill()
@@ -192,20 +197,19 @@ class JobWorker(rq.Worker):
             if not self._renewer.busy:
                 self._renewer.step()
             if child.hung_up:
-                time.sleep(TICK / 50)  # it is just exiting
+                time.sleep(TICK / 50)  # the child is exiting
             else:
                 select.select([child.channel], [], [], TICK)
 
     def _keep_beating(self, job: rq.job.Job, execution: Execution, over: threading.Event) -> None:
         while not over.wait(_POLL):
-            with suppress(redis.RedisError):  # the renewer says why
+            with suppress(redis.RedisError):  # the renewer logs the outage
                 self.maintain_heartbeats(job, execution)
                 self._show(WorkerStatus.BUSY)
 
-    def _perform(self, job: rq.job.Job, execution: Execution, link: Link, lease: Lease) -> None:
-        """In the job's own process."""
-        stop = link.catch_stop()
-        self._is_horse = True
+    def _perform(self, job: rq.job.Job, execution: Execution, parent: Parent, lease: Lease) -> None:
+        """Run the job. Called in the forked process."""
+        stop = parent.catch_stop()
         options = self._options
         ours = Job(Store(options.name, connect(options.redis)), self._tickets.name, lease, options, self._new_program)
 
@@ -222,9 +226,9 @@ class JobWorker(rq.Worker):
             raise SystemExit(1)
 
     def handle_exception(self, job: rq.job.Job, *exc_info: Any) -> None:
-        if not isinstance(exc_info[1], SystemExit):  # that one has been explained
+        if not isinstance(exc_info[1], SystemExit):  # `redeem` has logged the cause of a SystemExit
             logger.error("The job for %s failed.", job.description, exc_info=exc_info[1])
 
     def handle_job_failure(self, *args: Any, **kwargs: Any) -> None:
-        if not self._is_horse:  # or it would count twice
+        if not self.is_horse:  # the parent records the failure, which must count once
             super().handle_job_failure(*args, **kwargs)

@@ -10,11 +10,10 @@ from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
+from oarlock.common.reports import Reporter
 from oarlock.common.resources import Json
-from oarlock.common.spool import Reporter
 from oarlock.host.code import Code
-from oarlock.host.supervision.child import Link
-from oarlock.host.supervision.supervisor import Role
+from oarlock.host.supervision.child import Parent, Role
 from oarlock.web.admission.service import admission_handlers, serving
 from oarlock.workers.indices.follower import Follower
 from oarlock.workers.program.program import Program, StopRequested
@@ -23,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 class WebhookRole(Role):
-    """It takes no lease and does not wait for Redis, so that the cluster's writes go on when Redis is away."""
+    """Serves admission without a lease and without waiting for Redis, so that an outage blocks no cluster write."""
 
     def __init__(self, options: Options, code: Code) -> None:
         super().__init__("webhook")
@@ -31,32 +30,31 @@ class WebhookRole(Role):
         self._code = code
         self._has_served = False  # by an earlier process in this role
         self._serving = False  # only ever set in the child
-        self._patient = bool(code.webhook and code.webhook.dev)  # a refusal waits for the next save
 
-    def reported(self, message: Json) -> None:
+    def received(self, message: Json) -> None:
         self._has_served = True
 
     def refused(self, message: str) -> None:
-        if not self._patient:
+        if not self._code.reloads:
             raise UsageError(message)
         logger.error("No admission handler is served: %s", message)
 
-    def main(self, link: Link) -> None:
+    def main(self, parent: Parent) -> None:
         try:
-            self._run(link)
+            self._run(parent)
         except UsageError as error:
-            if not self._has_served or self._patient:
+            if not self._has_served or self._code.reloads:
                 raise
-            # It has started before, so the cause may pass, and the workers beside it must not end over it.
+            # The code has served before, so the cause may pass: restart this process, and leave the workers running.
             logger.error("%s", error)
             raise SystemExit(1) from None
 
-    def _run(self, link: Link) -> None:
+    def _run(self, parent: Parent) -> None:
         registry, dialect, credentials = self._code.load()
-        stop = link.catch_stop()
+        stop = parent.catch_stop()
         if not admission_handlers(registry):
             logger.warning("The code has no admission handlers, so no webhook is served.")
-            with Reporter(self._options.spool, self.name, Metrics(), lambda: "standby"):
+            with Reporter(self._options.reports, self.name, Metrics(), lambda: "standby"):
                 stop.wait()
             return
         options = self._options
@@ -68,13 +66,13 @@ class WebhookRole(Role):
             return "stopping" if stop.is_set() else "working" if ready else "starting"
 
         with suppress(StopRequested), ExitStack() as ending:
-            ending.enter_context(Reporter(self._options.spool, self.name, program.metrics, state))
+            ending.enter_context(Reporter(self._options.reports, self.name, program.metrics, state))
             ending.callback(program.close)
             program.start(stop)
             ending.callback(program.clean_up)
-            self._serve(program, link, stop)
+            self._serve(program, parent, stop)
 
-    def _serve(self, program: Program, link: Link, stop: threading.Event) -> None:
+    def _serve(self, program: Program, parent: Parent, stop: threading.Event) -> None:
         indexed = bool(program.registry.of(Trigger.INDEX))
         with ExitStack() as ending:
             if indexed:
@@ -84,7 +82,7 @@ class WebhookRole(Role):
                 ending.callback(follower.close)
             ending.enter_context(serving(program, self._code.webhook))
             self._serving = True
-            link.report({"serving": True})
+            parent.send({"serving": True})
             while not stop.wait(1 if program.catalog.plan.missing else 30):
                 if indexed:
                     program.catalog.refresh()

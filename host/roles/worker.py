@@ -1,29 +1,27 @@
-"""What each supervised process does. The libraries imported here are loaded once and shared by all of them."""
+"""The supervised process that calls handlers."""
 
 import logging
 import os
-import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
+
+import redis
 
 from oarlock._declaring.handlers import Trigger
 from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
-from oarlock.common.kube.api import Api
-from oarlock.common.kube.credentials import Credentials
-from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
-from oarlock.common.queue.budget import throttle_for
-from oarlock.common.queue.connection import connect, wait_until_ready
-from oarlock.common.queue.store import LeaseLost, Store
+from oarlock.common.plan import Affinity
+from oarlock.common.queue.peers import present
+from oarlock.common.queue.store import LeaseLost
 from oarlock.common.resources import Json
-from oarlock.host import admission as _admission
 from oarlock.host.code import Code
-from oarlock.host.supervision.child import Link
+from oarlock.host.plumbing import open_store
+from oarlock.host.roles.watcher import watching
+from oarlock.host.supervision.child import Parent
 from oarlock.host.supervision.renewal import LeasedRole, Renewer
-from oarlock.host.supervision.supervisor import Role
-from oarlock.host.watching import watching
-from oarlock.watcher.service import Watcher
+from oarlock.web.admission.service import WebhookFlags, admission_handlers, serving
 from oarlock.workers.lease import Lease
 from oarlock.workers.passes.tickets import queues_of
 from oarlock.workers.program.dialect import Dialect
@@ -33,16 +31,18 @@ from oarlock.workers.worker import Companion, Worker
 logger = logging.getLogger(__name__)
 
 
-def needs_of(registry: Registry, options: Options, dialect: Dialect) -> Json:
+def _needs_of(registry: Registry, options: Options, dialect: Dialect) -> Json:
     """What the handlers need besides workers, as plain data for a supervisor that never imports them."""
     return {
-        "watcher": not registry.of(Trigger.LOGIN),  # or else only the workers have credentials, and they watch
+        "watcher": not registry.of(Trigger.LOGIN),  # with a login handler, only the workers have credentials to watch
         "queues": queues_of(registry, options),
-        "admission": _admission.needs_own_process(registry, options.affinity or dialect.affinity),
+        "admission": _webhook_needs_process(registry, options.affinity or dialect.affinity),
     }
 
 
 class WorkerRole(LeasedRole):
+    """One worker. Once it has imported the code, the supervisor calls `loaded` with what the handlers need."""
+
     def __init__(self, name: str, renewer: Renewer, options: Options, code: Code, loaded: Callable[[Json], None]):
         super().__init__(name, renewer)
         self._options = options
@@ -50,23 +50,23 @@ class WorkerRole(LeasedRole):
         self._loaded = loaded
         self._has_worked = False  # whether an earlier process in this role got through its startup
 
-    def reported(self, message: Json) -> None:
+    def received(self, message: Json) -> None:
         if "needs" in message:
             self._loaded(message["needs"])
         self._has_worked |= "ready" in message
 
-    def work(self, link: Link, lease: Lease) -> None:
+    def work(self, parent: Parent, lease: Lease) -> None:
         options = self._options
         registry, dialect, credentials = self._code.load()
-        stop = link.catch_stop()
-        store = _open_store(options, stop)
+        stop = parent.catch_stop()
+        store = open_store(options, stop)
         if stop.is_set():
             return
-        link.report({"needs": needs_of(registry, options, dialect)})
+        parent.send({"needs": _needs_of(registry, options, dialect)})
         program = Program(registry=registry, options=options, dialect=dialect, credentials=credentials, store=store)
-        admitting = partial(_admission.in_worker, self._code.webhook)
+        admitting = partial(_admitting, self._code.webhook)
         meanwhile: list[Companion] = [watching, admitting] if registry.of(Trigger.LOGIN) else [admitting]
-        worker = Worker(program, lease, meanwhile=meanwhile, on_ready=lambda: link.report({"ready": True}))
+        worker = Worker(program, lease, meanwhile=meanwhile, on_ready=lambda: parent.send({"ready": True}))
         try:
             worker.run(stop)
         except LeaseLost:
@@ -75,27 +75,29 @@ class WorkerRole(LeasedRole):
         except UsageError as error:
             if not self._has_worked:
                 raise
-            # This code has started before, so the cause may pass, and the other workers must not end over it.
+            # The code has started before, so the cause may pass: restart this worker, and leave the others running.
             logger.error("%s", error)
             raise SystemExit(1) from None
 
 
-class WatcherRole(Role):
-    def __init__(self, options: Options) -> None:
-        super().__init__("watcher")
-        self._options = options
-
-    def main(self, link: Link) -> None:
-        credentials = Credentials.load()
-        stop = link.catch_stop()
-        store = _open_store(self._options, stop)
-        if not stop.is_set():
-            metrics = Metrics()
-            api = Api(credentials, metrics=metrics, throttle=throttle_for(store, self._options.api_qps))
-            Watcher(self._options, api, store, metrics).run(stop)
+def _webhook_needs_process(registry: Registry, affinity: Affinity) -> bool:
+    """Under `single` affinity the worker serves admission: a second process would run startup with its own `memo`."""
+    return bool(admission_handlers(registry)) and affinity.mode != "single"
 
 
-def _open_store(options: Options, stop: threading.Event) -> Store:
-    client = connect(options.redis)
-    wait_until_ready(client, options.redis, stop)
-    return Store(options.name, client)
+def _admitting(webhook: WebhookFlags | None, program: Program) -> AbstractContextManager[None]:
+    """What a worker does about admission while it works. `webhook` is None under a command that serves none."""
+    handlers = admission_handlers(program.registry)
+    if webhook is None:
+        with suppress(redis.RedisError):
+            if handlers and not present(program.store):
+                logger.warning(
+                    "Nothing serves the admission handlers (%s) so far, and `oarlock worker` does not."
+                    " Run `oarlock web` with the same files, or use `oarlock run`.",
+                    ", ".join(dict.fromkeys(handler.id for handler in handlers)),
+                )
+    elif not handlers and webhook.settings:
+        logger.warning("The --webhook-* flags have no effect: the code has no admission handlers.")
+    elif not _webhook_needs_process(program.registry, program.affinity):
+        return serving(program, webhook)
+    return nullcontext()

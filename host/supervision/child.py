@@ -1,4 +1,4 @@
-"""One supervised process: how it is forked, what it can tell its supervisor, and how it ends."""
+"""One supervised process: its role, how it is forked, what it can tell its supervisor, and how it ends."""
 
 import _thread
 import atexit
@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NoReturn
 
 import orjson
@@ -20,24 +20,25 @@ from oarlock.common.resources import Json
 
 logger = logging.getLogger(__name__)
 
+TICK = 0.1  # seconds between a supervisor's checks of its children
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _ALL_SIGNALS = (*STOP_SIGNALS, signal.SIGCHLD)
-_EXIT_HOOKS = 5.0  # seconds for those of `atexit`, where error trackers send their last reports
+_EXIT_HOOKS = 5.0  # seconds for the `atexit` hooks, in which error trackers send their last events
 
 
-class Link:
-    """What a child has of its supervisor."""
+class Parent:
+    """The supervisor as a child sees it: the receiver of its messages, and the sender of SIGTERM."""
 
     def __init__(self, channel: int) -> None:
         self._channel = channel
         self._lock = threading.Lock()
 
-    def report(self, message: Json) -> None:
+    def send(self, message: Json) -> None:
         """Send a message to the supervisor, which hands it to this child's role."""
-        self._send({"report": message})
+        self._write({"message": message})
 
     def catch_stop(self) -> threading.Event:
-        """From now on SIGTERM sets the returned event. Until now it ended the process, which had nothing to finish."""
+        """Make SIGTERM set the returned event. Before this call, SIGTERM ends the process at once."""
         stop = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             # In a thread, since the signal may have interrupted the holder of the event's own lock.
@@ -45,30 +46,63 @@ class Link:
         os.register_at_fork(after_in_child=_default_signals)  # a handler's own forks must stay stoppable
         return stop
 
-    def _send(self, message: Json) -> None:
+    def _write(self, message: Json) -> None:
         data = orjson.dumps(message) + b"\n"
         with self._lock:
             while data:
                 data = data[os.write(self._channel, data) :]
 
 
+class Role:
+    """The job of one child, which outlasts its restarts. Only `main` runs in the child; the rest must not block."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def main(self, parent: Parent) -> None:
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        """Called before each fork."""
+
+    def started(self, child: "Child") -> None:
+        """Called after each fork."""
+
+    def received(self, message: Json) -> None:
+        """Called with each message that the child passed to `Parent.send`."""
+
+    def reason_to_kill(self) -> str | None:
+        """Asked on every tick while the child lives."""
+        return None
+
+    def ended(self) -> bool:
+        """Called once the child's group is dead. Returns whether the child had asked to be replaced."""
+        return False
+
+    def refused(self, message: str) -> None:
+        """Called when the child ended with a UsageError. Unless it raises, the role waits for `Supervisor.restart`."""
+        raise UsageError(message)
+
+
 class Child:
     """The supervisor's end of a process that leads its own process group."""
 
-    def __init__(self, name: str, main: Callable[[Link], None], foreign: Iterable[int]) -> None:
-        """Fork and run `main`. The child closes the `foreign` descriptors."""
+    def __init__(self, role: Role, foreign: Iterable[int] = ()) -> None:
+        """Fork and run the role's `main`. The child closes the `foreign` descriptors."""
+        role.prepare()
+        self._role = role
         self.frozen = False  # by SIGSTOP
-        self.error: str | None = None  # the message of the UsageError that it ended with
+        self.error: str | None = None  # the message of the UsageError that the child ended with
         self.hung_up = False
         self._unread = b""
         self.channel, channel = os.pipe()
         lifeline, self._lifeline = os.pipe()
         _flush()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)  # until the child has dropped our handlers
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)  # until the child has reset its handlers
         try:
             self.pid = os.fork()
             if self.pid == 0:
-                _live(name, main, Link(channel), lifeline, [*foreign, *self.descriptors])
+                _live(role, Parent(channel), lifeline, [*foreign, *self.descriptors])
         except OSError:
             self.close()
             raise
@@ -77,28 +111,31 @@ class Child:
             os.close(channel)
             os.close(lifeline)
         os.set_blocking(self.channel, False)
+        role.started(self)
 
     @property
     def descriptors(self) -> tuple[int, int]:
         return self.channel, self._lifeline
 
-    def read(self) -> list[Json]:
-        """The reports that have arrived."""
+    def read(self) -> None:
+        """Hand the messages that have arrived to the role."""
         with contextlib.suppress(BlockingIOError):
             while data := os.read(self.channel, 65536):
                 self._unread += data
             self.hung_up = True
         *lines, self._unread = self._unread.split(b"\n")
-        messages = [orjson.loads(line) for line in lines]
-        self.error = next((message["error"] for message in messages if "error" in message), self.error)
-        return [message["report"] for message in messages if "report" in message]
+        for line in map(orjson.loads, lines):
+            if "error" in line:
+                self.error = line["error"]
+            else:
+                self._role.received(line["message"])
 
     def terminate(self) -> None:
-        """Ask it to stop. Its own children are left to finish with it."""
+        """Ask the process to stop. Its own children get no signal, so that they can finish."""
         os.kill(self.pid, signal.SIGTERM)
 
     def kill(self) -> None:
-        os.kill(self.pid, signal.SIGKILL)  # it may not have made its group yet
+        os.kill(self.pid, signal.SIGKILL)  # the process may not have made its group yet
         self.kill_group()
 
     def kill_group(self) -> None:
@@ -110,10 +147,10 @@ class Child:
             os.close(descriptor)
 
 
-def _live(name: str, main: Callable[[Link], None], link: Link, lifeline: int, foreign: list[int]) -> NoReturn:
+def _live(role: Role, parent: Parent, lifeline: int, foreign: list[int]) -> NoReturn:
     code = 1
     try:
-        atexit._clear()  # those hooks clean up what is the supervisor's
+        atexit._clear()  # the inherited hooks would clean up the supervisor's resources
         # A session rather than only a group: Ctrl-C stays the supervisor's, yet a debugger may read the terminal.
         os.setsid()
         _die_with_supervisor(lifeline)
@@ -122,11 +159,11 @@ def _live(name: str, main: Callable[[Link], None], link: Link, lifeline: int, fo
         signal.set_wakeup_fd(-1)
         _default_signals()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _ALL_SIGNALS)
-        logs.name_process(name)
-        main(link)
+        logs.name_process(role.name)
+        role.main(parent)
         code = 0
     except UsageError as error:
-        link._send({"error": str(error).encode(errors="backslashreplace").decode()})
+        parent._write({"error": str(error).encode(errors="backslashreplace").decode()})
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else 1
     except BaseException:

@@ -1,4 +1,4 @@
-"""The supervisor's half of the leases: it renews them, kills before one runs out, and hands back those of the dead."""
+"""Renews children's leases, has a child killed before its lease runs out, and hands back dead children's leases."""
 
 import logging
 import os
@@ -8,18 +8,26 @@ import time
 
 import redis
 
-from oarlock.common.queue.leases import Leases, process_id
-from oarlock.host.supervision.child import Child, Link
-from oarlock.host.supervision.supervisor import TICK, Role
+from oarlock.common.identity import process_id, process_token
+from oarlock.common.options import Options
+from oarlock.common.queue.connection import connect
+from oarlock.common.queue.leases import Leases
+from oarlock.common.queue.store import Store
+from oarlock.host.supervision.child import TICK, Child, Parent, Role
 from oarlock.workers.lease import Deadline, Lease
 
 logger = logging.getLogger(__name__)
 
-_SILENCE = 300.0  # seconds without a beat that make a worker hung; one C call may hold the GIL for minutes
+_SILENCE = 300.0  # seconds without a beat after which a worker is hung; a C call may keep the GIL for minutes
+
+
+def lease_store(options: Options) -> Store:
+    """A store for renewing leases. Its time-out leaves time to try a second connection within one lease."""
+    return Store(options.name, connect(options.redis, timeout=min(3.0, options.lease / 3)))
 
 
 class Renewer:
-    """The supervisor's chore. Redis is called from a thread, so that no time-out delays a kill."""
+    """Keeps one supervisor's leases. A thread calls Redis, so that no time-out delays a kill."""
 
     def __init__(self, leases: Leases, seconds: float, silence: float = _SILENCE) -> None:
         self._leases = leases
@@ -27,22 +35,22 @@ class Renewer:
         self._silence = silence
         self._replica = secrets.token_hex(6)
         self._started = time.time()
-        self._held: dict[Lease, Child] = {}
-        self._dead: dict[str, float] = {}  # id -> when to give up; the thread's alone while it runs
+        self._tracked: dict[Lease, Child] = {}
+        self._dead: dict[str, float] = {}  # lease id -> when to stop handing it back; owned by the thread while `busy`
         self._newly_dead: list[str] = []
-        self._overdue: dict[str, Deadline] = {}  # id -> what it was killed over
+        self._overdue: dict[str, Deadline] = {}  # lease id -> the deadline that its process was killed over
         self._due = 0.0
         self._away = False
         self._thread: threading.Thread | None = None
 
     def new_lease(self) -> Lease:
-        return Lease(secrets.token_hex(3), self._replica, self._started, self._seconds)
+        return Lease(process_token(), self._replica, self._started, self._seconds)
 
-    def hold(self, lease: Lease, child: Child) -> None:
-        self._held[lease] = child
+    def track(self, lease: Lease, child: Child) -> None:
+        self._tracked[lease] = child
 
     def hand_back(self, lease: Lease) -> None:
-        del self._held[lease]
+        del self._tracked[lease]
         self._newly_dead.append(lease.id)
 
     def reason_to_kill(self, lease: Lease) -> str | None:
@@ -66,21 +74,22 @@ class Renewer:
             self._thread.join()
 
     def step(self) -> None:
+        """Start the renewals and hand-backs that are due, without blocking. Call it only while not `busy`."""
         now = time.monotonic()
         if now < self._due and not self._newly_dead:
             return
         self._due = now + self._seconds / 5
-        # By then Redis has let the lease lapse by itself.
+        # After two lease periods Redis has let a dead child's lease lapse by itself.
         self._dead = {id: until for id, until in self._dead.items() if now < until}
         self._dead |= dict.fromkeys(self._newly_dead, now + 2 * self._seconds)
         self._newly_dead.clear()
-        renewable = [lease for lease in self._held if lease.valid() and not self._unfit(lease)]
+        renewable = [lease for lease in self._tracked if lease.valid() and not self._unfit(lease)]
         if renewable or self._dead:
             self._thread = threading.Thread(target=self._call, args=(renewable,), name="leases", daemon=True)
             self._thread.start()
 
     def _unfit(self, lease: Lease) -> str | None:
-        if self._held[lease].frozen:
+        if self._tracked[lease].frozen:
             return "the process is stopped"
         if time.monotonic() - lease.last_beat > self._silence:
             return f"it has given no sign of life for {self._silence:g} s"
@@ -91,7 +100,7 @@ class Renewer:
             if renewable:
                 asked_at = time.monotonic()
                 renewed = self._leases.renew([lease.id for lease in renewable], self._seconds)
-                # One that is missing may yet join again, as after a wipe of Redis. Only the clock kills.
+                # A worker that Redis does not know may join again, as after a wipe. It is killed only on expiry.
                 for lease in renewable:
                     if lease.id in renewed:
                         lease.extend(asked_at)
@@ -118,19 +127,19 @@ class LeasedRole(Role):
         super().__init__(name)
         self._renewer = renewer
 
-    def work(self, link: Link, lease: Lease) -> None:
+    def work(self, parent: Parent, lease: Lease) -> None:
         raise NotImplementedError
 
     def prepare(self) -> None:
         self._lease = self._renewer.new_lease()
 
-    def main(self, link: Link) -> None:
+    def main(self, parent: Parent) -> None:
         self._complete_id(os.getpid())
-        self.work(link, self._lease)
+        self.work(parent, self._lease)
 
     def started(self, child: Child) -> None:
         self._complete_id(child.pid)
-        self._renewer.hold(self._lease, child)
+        self._renewer.track(self._lease, child)
 
     def reason_to_kill(self) -> str | None:
         return self._renewer.reason_to_kill(self._lease)
@@ -140,5 +149,5 @@ class LeasedRole(Role):
         return self._lease.kill_at is not None
 
     def _complete_id(self, pid: int) -> None:
-        """The pid is known only after the fork, so each side adds it."""
+        """Turn the lease's token into a full id. The pid is known only after the fork, so parent and child both do."""
         self._lease.id = process_id(pid, self._lease.id)

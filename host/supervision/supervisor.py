@@ -10,67 +10,26 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 from oarlock.common.errors import UsageError
-from oarlock.common.resources import Json
-from oarlock.host.supervision.child import STOP_SIGNALS, Child, Link
+from oarlock.host.supervision.child import STOP_SIGNALS, TICK, Child, Role
+from oarlock.host.supervision.renewal import Renewer
 
 logger = logging.getLogger(__name__)
 
-TICK = 0.1  # seconds between looks at the clock
 _FIRST_BACKOFF = 0.1
-_MAX_BACKOFF = 10.0  # a child that has lived this long starts again from the first
-_ECHO = 0.3  # seconds within which two signals are one: wrappers pass on what their whole group has already got
-_LAST_ERRANDS = 2.0  # seconds that the chore gets after the last child has gone
-
-
-class Role:
-    """The job of one child, which outlasts its restarts. Only `main` runs in the child; the rest must not block."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def main(self, link: Link) -> None:
-        raise NotImplementedError
-
-    def prepare(self) -> None:
-        """Called before each fork."""
-
-    def started(self, child: Child) -> None:
-        """Called after each fork."""
-
-    def reported(self, message: Json) -> None:
-        """Called with what the child passed to `Link.report`."""
-
-    def reason_to_kill(self) -> str | None:
-        """Asked on every tick while the child lives."""
-        return None
-
-    def ended(self) -> bool:
-        """Called once the child's group is dead. Returns whether it had asked to be replaced."""
-        return False
-
-    def refused(self, message: str) -> None:
-        """Called when the child ended with a UsageError. If this returns, the role rests until `restart`."""
-        raise UsageError(message)
-
-
-class Chore(Protocol):
-    """The supervisor's own blocking work, done in a thread that exists only while it is `busy`."""
-
-    @property
-    def busy(self) -> bool: ...
-
-    def step(self) -> None:
-        """Begin whatever is due, without blocking."""
+_MAX_BACKOFF = 10.0  # also the lifetime after which a child's backoff is reset
+_ECHO = 0.3  # seconds within which two signals are one: a wrapper may forward a signal that its whole group got
+_HAND_BACK = 2.0  # seconds for handing leases back after the last child has ended
 
 
 @dataclass
 class _Slot:
+    """A role, its running child if it has one, and when to start or kill a child."""
+
     role: Role
     child: Child | None = None
-    start_at: float | None = 0.0  # None while it rests
+    start_at: float | None = 0.0  # None while the role waits for `restart`
     started_at: float = 0.0
     backoff: float = 0.0
     stop_by: float | None = None  # set once the child has been asked to stop
@@ -80,18 +39,19 @@ class _Slot:
 class Supervisor:
     """Runs in the main thread. It forks only while no other thread runs, so that no child inherits a held lock."""
 
-    def __init__(self, grace: float, chore: Chore | None = None) -> None:
+    def __init__(self, grace: float, renewer: Renewer | None = None) -> None:
         self._grace = grace
-        self._chore = chore
+        self._renewer = renewer
         self._slots: dict[str, _Slot] = {}
         self._signals = 0
         self._stopping = False
         self._failure: UsageError | None = None
         self._wakeup: tuple[int, ...] = ()
 
-    def add(self, role: Role) -> None:
-        """Keep a child in this role from now on, unless there is one of that name."""
-        self._slots.setdefault(role.name, _Slot(role))
+    def add(self, *roles: Role) -> None:
+        """Keep a child in each role from now on. A role whose name is already taken is ignored."""
+        for role in roles:
+            self._slots.setdefault(role.name, _Slot(role))
 
     @property
     def roles(self) -> list[Role]:
@@ -103,17 +63,18 @@ class Supervisor:
         slot.start_at = slot.backoff = 0.0
         self._terminate(slot)
 
-    def run(self, tend: Callable[[], None] = lambda: None) -> None:
+    def run(self, tend: Callable[[], None] | None = None) -> None:
         """Return when a signal has stopped every child. Raise the first UsageError that one of them ended with.
 
-        `tend` is called on every tick, to look after what is no child of ours.
+        `tend` is called on every tick, to look after a process that is not a child here, such as the private Redis.
         """
         gc.freeze()  # or each child's collector would copy the pages of every library imported so far
         with self._catching_signals():
             try:
                 while not self._stopping or self._living():
                     self._step()
-                    tend()
+                    if tend:
+                        tend()
                     self._sleep()
             finally:
                 for slot, child in self._living():
@@ -121,15 +82,15 @@ class Supervisor:
                     os.waitpid(child.pid, 0)
                     child.close()
                     slot.role.ended()
-                self._finish_chore()
+                self._hand_back_leases()
         if self._failure:
             raise self._failure
 
     def _step(self) -> None:
         for slot, child in self._living():
             self._enforce(slot, child)
-        for slot, child in self._living():
-            self._hear(slot, child)
+        for _, child in self._living():
+            child.read()
         self._reap()
         if (self._signals or self._failure) and not self._stopping:
             self._stopping = True
@@ -137,24 +98,21 @@ class Supervisor:
                 self._terminate(slot)
             if not self._failure:
                 logger.info("Stopping. Running work has %g s to finish; a second signal ends it now.", self._grace)
-        if self._chore and self._chore.busy:
+        if self._renewer and self._renewer.busy:
             return
         for slot in self._slots.values():
             if not (self._stopping or slot.child or slot.start_at is None) and slot.start_at <= time.monotonic():
                 self._start(slot)
-        if self._chore:
-            self._chore.step()
+        if self._renewer:
+            self._renewer.step()
 
     def _start(self, slot: _Slot) -> None:
         foreign = [*self._wakeup, *(descriptor for _, child in self._living() for descriptor in child.descriptors)]
         slot.started_at, slot.stop_by, slot.killed = time.monotonic(), None, False
         try:
-            slot.role.prepare()
-            slot.child = Child(slot.role.name, slot.role.main, foreign)
+            slot.child = Child(slot.role, foreign)
         except OSError as error:
             self._back_off(slot, f"{slot.role.name} could not be started ({error})")
-        else:
-            slot.role.started(slot.child)
 
     def _terminate(self, slot: _Slot) -> None:
         if slot.child and slot.stop_by is None:
@@ -175,13 +133,9 @@ class Supervisor:
             child.kill()
             logger.warning("Killed %s (pid %d): %s.", slot.role.name, child.pid, reason)
 
-    def _hear(self, slot: _Slot, child: Child) -> None:
-        for message in child.read():
-            slot.role.reported(message)
-
     def _reap(self) -> None:
         living = {child.pid: (slot, child) for slot, child in self._living()}
-        # As a container's first process we inherit every orphan. Elsewhere, other children are not ours to wait for.
+        # A container's first process inherits every orphan, and must reap them all. Any other reaps only its roles.
         for target in [-1] if os.getpid() == 1 else living:
             for pid, status in _changes(target):
                 if pid not in living:
@@ -195,7 +149,7 @@ class Supervisor:
     def _bury(self, slot: _Slot, child: Child, code: int) -> None:
         child.kill_group()
         slot.child = None
-        self._hear(slot, child)
+        child.read()
         child.close()
         wanted = slot.role.ended()
         if slot.stop_by is not None:
@@ -219,12 +173,12 @@ class Supervisor:
         slot.start_at = now + slot.backoff
         logger.warning("%s. Starting another in %g s.", what, slot.backoff)
 
-    def _finish_chore(self) -> None:
-        deadline = time.monotonic() + _LAST_ERRANDS
-        while self._chore and time.monotonic() < deadline:
-            if not self._chore.busy:
-                self._chore.step()
-                if not self._chore.busy:
+    def _hand_back_leases(self) -> None:
+        deadline = time.monotonic() + _HAND_BACK
+        while self._renewer and time.monotonic() < deadline:
+            if not self._renewer.busy:
+                self._renewer.step()
+                if not self._renewer.busy:
                     return
             time.sleep(0.01)
 
@@ -261,7 +215,7 @@ class Supervisor:
 
 
 def exit_on_signals() -> contextlib.AbstractContextManager[None]:
-    """Around `Supervisor.run`: a signal unwinds the stack, so that whatever was started is stopped."""
+    """Around `Supervisor.run`: a signal unwinds the stack, so that whatever was started is shut down."""
     return _on_stop_signals(lambda *_: sys.exit(0))
 
 

@@ -29,11 +29,11 @@ def store():
     return Store($name, connect($url, timeout=60))
 
 class Sample(LeasedRole):
-    def reported(self, message):
+    def received(self, message):
         record("reported", size=len(message["text"]))
 
-    def work(self, link, lease):
-        stop = link.catch_stop()
+    def work(self, parent, lease):
+        stop = parent.catch_stop()
         claims = Claims(store(), lease.id, lease.seconds)
 
         def join():
@@ -116,7 +116,7 @@ def test_a_lease_is_renewed_while_its_child_finishes_and_handed_back_after(super
     body = """
         threading.Thread(target=time.sleep, args=[300]).start()
         atexit.register(record, "exit hook")
-        link.report({"text": "x" * 200_000})
+        parent.send({"text": "x" * 200_000})
         stop.wait()
         wait_for("finish")
         record("finished", valid=lease.valid())

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from oarlock._declaring.handlers import Trigger
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import jsonable
+from oarlock.common.reports import Reporter
 from oarlock.common.resources import Json
-from oarlock.common.spool import Reporter
 from oarlock.workers.program.program import Program, StopRequested
 
 logger = logging.getLogger(__name__)

@@ -1,26 +1,16 @@
-"""The `--webhook-*` flags, and which process serves the admission handlers."""
+"""The `--webhook-*` flags, which say where and how the admission handlers are served."""
 
-import contextlib
 import functools
-import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import click
-import redis
 
-from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
-from oarlock.common.plan import Affinity
-from oarlock.common.queue.peers import present
 from oarlock.host import flags
 from oarlock.web.address import Address
 from oarlock.web.admission.placement import DEFAULT_PORT, parse_service, parse_url
-from oarlock.web.admission.service import WebhookFlags, admission_handlers, serving
-from oarlock.workers.program.program import Program
-
-logger = logging.getLogger(__name__)
+from oarlock.web.admission.service import WebhookFlags
 
 _FILE = click.Path(exists=True, dir_okay=False)
 _FLAGS = {  # flag: the field of `AdmissionSettings` that it sets, its argument, and its help
@@ -66,26 +56,3 @@ def _checked(given: dict[str, Any]) -> WebhookFlags:
     if "pkeyfile" in given and "certfile" not in given:
         raise UsageError("--webhook-key needs --webhook-cert.")
     return WebhookFlags(given)
-
-
-def needs_own_process(registry: Registry, affinity: Affinity) -> bool:
-    """Code that is written for one process gets no second: that would run its startup again, with another `memo`."""
-    return bool(admission_handlers(registry)) and affinity.mode != "single"
-
-
-def in_worker(webhook: WebhookFlags | None, program: Program) -> AbstractContextManager[None]:
-    """What a worker does about admission while it works. `webhook` is None under a command that serves none."""
-    handlers = admission_handlers(program.registry)
-    if webhook is None:
-        with contextlib.suppress(redis.RedisError):
-            if handlers and not present(program.store):
-                logger.warning(
-                    "Nothing serves the admission handlers (%s) so far, and `oarlock worker` does not."
-                    " Run `oarlock web` with the same files, or use `oarlock run`.",
-                    ", ".join(dict.fromkeys(handler.id for handler in handlers)),
-                )
-    elif not handlers and webhook.settings:
-        logger.warning("The --webhook-* flags have no effect: the code has no admission handlers.")
-    elif not needs_own_process(program.registry, program.affinity):
-        return serving(program, webhook)
-    return contextlib.nullcontext()

@@ -41,7 +41,7 @@ class Report:
     at: float = 0.0
     counters: dict[str, float] = field(default_factory=dict)
     gauges: dict[str, float] = field(default_factory=dict)
-    probes: Json | None = None  # see `workers/probes.py`
+    probes: Json | None = None  # see `workers/program/probes.py`
 
 
 class Reporter:
@@ -98,8 +98,8 @@ class Reporter:
             self.write()
 
 
-class Spool:
-    """The endpoint's side. There is one at a time for a folder."""
+class ReportFolder:
+    """Reads the processes' reports for the endpoint. A folder has one reader at a time."""
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)

@@ -11,15 +11,15 @@ import pytest
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
-from oarlock.common.spool import Report, Reporter, Spool
-from oarlock.web.endpoint import with_spool
+from oarlock.common.reports import Report, Reporter, ReportFolder
+from oarlock.web.endpoint import reporting
 from oarlock.web.health import Health, process_problems
 
 RETRIES = '["oarlock_retries_total",{"resource":"pods"}]'
 KILLED = """
 import os, sys
 from oarlock.common.metrics import Metrics
-from oarlock.common.spool import Reporter
+from oarlock.common.reports import Reporter
 
 metrics = Metrics()
 with Reporter(sys.argv[1], "job", metrics, lambda: "working") as reporter:
@@ -39,16 +39,16 @@ def reporter(folder, retries, metrics=None):
 
 
 def test_the_ended_leave_their_counts_and_no_files(tmp_path):
-    spool = Spool(str(tmp_path))
+    folder = ReportFolder(str(tmp_path))
     for _ in range(30):
         with reporter(tmp_path, 1):
-            spool.read()
+            folder.read()
     subprocess.run([sys.executable, "-c", KILLED, tmp_path], check=False)
 
     with reporter(tmp_path, 1000):
-        living, counters = spool.read()
+        living, counters = folder.read()
     assert ([report.pid for report in living], counters[RETRIES]) == ([os.getpid()], 1130)
-    assert Spool(str(tmp_path)).read()[1][RETRIES] == 1130  # as after a restart of the endpoint
+    assert ReportFolder(str(tmp_path)).read()[1][RETRIES] == 1130  # as after a restart of the endpoint
     assert os.listdir(tmp_path) == ["total.json"]
 
 
@@ -58,7 +58,7 @@ def test_reporters_in_one_process_count_nothing_twice(tmp_path):
         with reporter(tmp_path, 1, metrics):
             pass
 
-    counters = Spool(str(tmp_path)).read()[1]
+    counters = ReportFolder(str(tmp_path)).read()[1]
     assert counters[RETRIES] == 3
     assert counters['["oarlock_process_cpu_seconds_total",{"role":"job"}]'] <= time.process_time()
 
@@ -74,10 +74,10 @@ def test_an_endpoint_that_dies_before_removing_a_file_does_not_count_it_twice(tm
         pass
     (path,) = tmp_path.iterdir()
     content = path.read_bytes()
-    Spool(str(tmp_path)).read()
+    ReportFolder(str(tmp_path)).read()
     path.write_bytes(content)
 
-    assert Spool(str(tmp_path)).read()[1][RETRIES] == 5
+    assert ReportFolder(str(tmp_path)).read()[1][RETRIES] == 5
 
 
 @pytest.mark.parametrize(
@@ -114,9 +114,10 @@ def test_health_of_a_process(fields, live, ready):
     ],
 )
 def test_bad_addresses_name_their_flag(flags):
-    with pytest.raises(UsageError, match=f"--{next(iter(flags))}"):
-        with_spool(Options("op", "", **flags))
+    with pytest.raises(UsageError, match=f"--{next(iter(flags))}"), reporting(Options("op", "", **flags)):
+        pass
 
 
 def test_nothing_is_written_unless_a_port_is_asked_for():
-    assert with_spool(Options("op", "")).spool is None
+    with reporting(Options("op", "")) as options:
+        assert options.reports is None

@@ -1,0 +1,55 @@
+"""Running a watcher: in a supervised process of its own, or in a thread of a worker's process."""
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.metrics import Metrics
+from oarlock.common.options import Options
+from oarlock.common.queue.budget import throttle_for
+from oarlock.host.plumbing import in_thread, open_store
+from oarlock.host.supervision.child import Parent, Role
+from oarlock.watcher.service import Watcher
+from oarlock.workers.program.program import Program
+
+logger = logging.getLogger(__name__)
+
+_AFTER_A_FAULT = 1.0  # seconds before a failed watcher thread starts again
+
+
+class WatcherRole(Role):
+    """The watcher's process, which imports no handlers."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__("watcher")
+        self._options = options
+
+    def main(self, parent: Parent) -> None:
+        credentials = Credentials.load()
+        stop = parent.catch_stop()
+        store = open_store(self._options, stop)
+        if not stop.is_set():
+            metrics = Metrics()
+            api = Api(credentials, metrics=metrics, throttle=throttle_for(store, self._options.api_qps))
+            Watcher(self._options, api, store, metrics).run(stop)
+
+
+@contextmanager
+def watching(program: Program) -> Iterator[None]:
+    """Run a watcher in a thread, for a worker's `meanwhile`. Like any watcher, it stands by while another leads."""
+    options, metrics = program.options, Metrics()
+    api = Api(program.api.credentials, metrics=metrics, throttle=throttle_for(program.store, options.api_qps))
+
+    def watch(stop: threading.Event) -> None:
+        while not stop.is_set():
+            try:
+                Watcher(options, api, program.store, metrics).run(stop)
+            except Exception:
+                logger.exception("The watcher failed, and starts again.")
+                stop.wait(_AFTER_A_FAULT)
+
+    with closing(api), in_thread("watcher", watch):
+        yield
