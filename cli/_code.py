@@ -10,11 +10,10 @@ from oarlock.workers.program.loading import check_files
 
 
 def code_from(values: dict[str, Any]) -> Code:
-    """Check the flags, and prepare what the code's processes share: libraries and `import kopf`. Call before a fork."""
+    """Check the flags, and load the libraries that the code's processes will share. Call it before any fork."""
     if not values["files"] and not values["modules"]:
         raise UsageError("No handlers were given. Name a Python file, or a module with -m.")
     check_files(values["files"])
     load_libraries()
-    oarlock.kopf.install()
     dialect = partial(oarlock.kopf.dialect, values.get("kopf_flags"))
-    return Code(values["files"], values["modules"], dialect, values.get("webhook"))
+    return Code(values["files"], values["modules"], oarlock.kopf.install, dialect, values.get("webhook"))

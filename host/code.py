@@ -21,6 +21,7 @@ class Code:
 
     files: tuple[str, ...]
     modules: tuple[str, ...]
+    install_hook: Callable[[], None]  # called before the import, so that the code can `import kopf`
     dialect: Callable[[], Dialect]  # called after the import, which shows whether the code uses kopf
     webhook: WebhookFlags | None = None  # None under a command that serves no admission
 
@@ -37,6 +38,7 @@ class Code:
             credentials.install()
         except UsageError as error:
             credentials, no_credentials = None, error
+        self.install_hook()
         try:
             registry = load(self.files, self.modules)
         except UsageError as error:
