@@ -34,8 +34,7 @@ def command(queues: tuple[str, ...], all_namespaces: bool, namespace: tuple[str,
     It needs workers with the same code, --redis and --name. The fleet's limits default to theirs.
     """
     code = code_from(values)
-    flags.require_redis(values)
-    options = flags.to_options(values)
+    options = flags.fleet_options(values)
     connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace}.items():
         if given:

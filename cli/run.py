@@ -23,8 +23,7 @@ def command(**values: Any) -> None:
     Several runs with one --redis and one --name form a fleet.
     """
     code = code_from(values)
-    lasting = values["redis"] or flags.in_cluster()
-    options = flags.to_options(values, default_name=None if lasting else flags.derive_name(code.files, code.modules))
+    options = flags.operator_options(values, flags.derive_name(code.files, code.modules))
     if options.redis:
         Host(options, code, complete=True).run()
     else:

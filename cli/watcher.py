@@ -29,8 +29,7 @@ def command(all_namespaces: bool, namespace: tuple[str, ...], module: tuple[str,
 
     It imports no handlers. Of several with one --redis and one --name, one is active and the rest stand by.
     """
-    flags.require_redis(values)
-    options = flags.to_options(values)
+    options = flags.fleet_options(values)
     connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace, "--module": module}.items():
         if given:

@@ -38,8 +38,7 @@ def command(bind: str, **values: Any) -> None:
     """Serve the fleet's status page and metrics and, on a port of their own, the admission handlers in FILES."""
     address, webhook = Address.parse(bind), values["webhook"].settings
     code = code_from(values) if values["files"] or values["modules"] else None
-    flags.require_redis(values)
-    options = flags.to_options(values)
+    options = flags.fleet_options(values)
     connect(options.redis)  # a malformed URL is reported once, not by each process
     if address.port and webhook.get("port") == address.port:
         raise UsageError("--bind and --webhook-bind have the same port. Give each its own.")

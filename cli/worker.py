@@ -18,5 +18,4 @@ def command(**values: Any) -> None:
     It needs an `oarlock watcher` with the same --redis and --name. Start as many as the work calls for.
     """
     code = code_from(values)
-    flags.require_redis(values)
-    Host(flags.to_options(values), code, complete=False).run()
+    Host(flags.fleet_options(values), code, complete=False).run()

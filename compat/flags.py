@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from oarlock.common.errors import UsageError
+from oarlock.host.flags import flag, together
 from oarlock.kopf._surface.logging import restyle
 from oarlock.kopf._surface.notices import no_effect
 from oarlock.kopf._surface.settings import INSTEAD_OF_PEERING
@@ -23,12 +24,10 @@ class Flags:
     peering: str | None = None
 
 
-_OPTIONS = (
-    click.option(
+_options = together(
+    flag(
         "--kopf-state",
         type=click.Choice(_STATES),
-        envvar="OARLOCK_KOPF_STATE",
-        show_envvar=True,
         help="Go on from kopf's state on an object: if kopf wrote it there (adopt, the default for code that imports "
         "kopf), whoever did (trust), or never (ignore).",
     ),
@@ -73,7 +72,7 @@ def options(command: Callable[..., Any]) -> Callable[..., Any]:
         flags = Flags(values.pop("kopf_state"), values.pop("standalone"), values.pop("peering"))
         return command(**values, kopf_flags=flags)
 
-    return functools.reduce(lambda result, option: option(result), reversed(_OPTIONS), wrapper)
+    return _options(wrapper)
 
 
 def state_from_environment() -> str | None:

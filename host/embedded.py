@@ -116,11 +116,10 @@ def options_from(**given: Any) -> Options:
 
 
 def embedded_options(values: dict[str, Any], name: str | None = None) -> Options:
-    """Without Redis and outside a cluster, the operator's name defaults to `name`, or else to the program's."""
+    """Check the flags' values. Where the operator's name has a default, it is `name`, or else the program's."""
     if values["processes"] != 1:
         raise UsageError("An embedded operator is one process. For more, use `oarlock run --processes`.")
-    lasting = values["redis"] or flags.in_cluster()
-    return flags.to_options(values, default_name=None if lasting else name or _name_of_program())
+    return flags.operator_options(values, name or _name_of_program())
 
 
 @dataclass

@@ -155,16 +155,20 @@ def to_options(values: dict[str, Any], *, default_name: str | None = None) -> Op
     return Options(**known)
 
 
-def require_redis(values: dict[str, Any]) -> None:
+def fleet_options(values: dict[str, Any]) -> Options:
+    """As `to_options`, for a command that runs only a part of an operator, and so needs --redis and --name."""
     if not values["redis"]:
         raise UsageError(
             "--redis URL (or OARLOCK_REDIS) is required: watchers and workers meet there. "
             "`oarlock run` starts a Redis of its own."
         )
+    return to_options(values)
 
 
-def in_cluster() -> bool:
-    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+def operator_options(values: dict[str, Any], default_name: str) -> Options:
+    """As `to_options`, for a whole operator. The default name counts only without --redis and outside a cluster."""
+    lasting = values["redis"] or os.environ.get("KUBERNETES_SERVICE_HOST")
+    return to_options(values, default_name=None if lasting else default_name)
 
 
 def derive_name(files: tuple[str, ...], modules: tuple[str, ...]) -> str:

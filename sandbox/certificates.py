@@ -18,6 +18,8 @@ except ImportError:
 
 
 class KeyPair(NamedTuple):
+    """The files of a certificate and of its key."""
+
     certificate: Path
     key: Path
 

@@ -6,6 +6,8 @@ from oarlock.common.errors import UsageError
 
 
 class Address(NamedTuple):
+    """A host and a port to listen on."""
+
     host: str
     port: int
 

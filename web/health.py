@@ -22,18 +22,24 @@ _MOST_WATCHES = 10  # that are named; an outage fails one for each kind and name
 
 
 class Harm(enum.IntEnum):
+    """Which checks a problem fails: none, readiness, or liveness too."""
+
     NOTE = 1
     UNREADY = 2
     DEAD = 3
 
 
 class Problem(NamedTuple):
+    """One sentence of a health report."""
+
     text: str
     harm: Harm = Harm.NOTE
 
 
 @dataclass(frozen=True)
 class Health:
+    """A command's problems, live processes and probe results at one moment."""
+
     problems: Sequence[Problem]
     living: Sequence[Report] = ()
     probes: Json = field(default_factory=dict)

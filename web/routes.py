@@ -22,6 +22,8 @@ _HEADERS = (
 
 
 class Reply(NamedTuple):
+    """An HTTP response."""
+
     body: bytes
     type: str = "text/plain; charset=utf-8"
     status: int = 200

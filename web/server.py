@@ -31,7 +31,7 @@ _KEEP_ALIVE = 95  # longer than Go's clients keep an idle connection, so that we
 class Server:
     """Listens once it is made, and answers from threads inside its `with` block.
 
-    `tls` is called for each new connection's context. `grace` is how long `close` waits for running requests.
+    `tls` is called for each new connection's context. `grace` is how long the block's end waits for running requests.
     """
 
     def __init__(
@@ -60,22 +60,20 @@ class Server:
         self._worker = _Worker(0, 0, [self._listener], SimpleNamespace(wsgi=lambda: app), 0, config, _Log(config))
         self._thread = threading.Thread(target=self._worker.init_process, name="http", daemon=True)
 
-    def close(self) -> None:
-        self._worker.alive = False
-        if self._thread.is_alive():
-            self._thread.join(self._grace + 2)
-        self._listener.close()
-        self._worker.tmp.close()
-
     def __enter__(self) -> Self:
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self._worker.alive = False
+        self._thread.join(self._grace + 2)
+        self._listener.close()
+        self._worker.tmp.close()
 
 
 class _Worker(ThreadWorker):  # type: ignore[misc]
+    """gunicorn's threaded worker, without an arbiter."""
+
     def init_signals(self) -> None:
         """Leave signals to the process that this thread runs in."""
 
@@ -87,6 +85,8 @@ class _Worker(ThreadWorker):  # type: ignore[misc]
 
 
 class _Log(Logger):  # type: ignore[misc]
+    """Sends gunicorn's errors to this module's logger."""
+
     def setup(self, cfg: Config) -> None:
         self.error_log = logger
         self._access_log_enabled = False
@@ -107,7 +107,7 @@ class _TimedSocket(socket.socket):
 
 
 class _TimedTlsSocket(_TimedSocket, ssl.SSLSocket):
-    pass
+    """A `_TimedSocket` with TLS."""
 
 
 def _with_timeouts(context: ssl.SSLContext) -> ssl.SSLContext:
@@ -116,6 +116,8 @@ def _with_timeouts(context: ssl.SSLContext) -> ssl.SSLContext:
 
 
 class _Listener(socket.socket):
+    """Makes each accepted connection a `_TimedSocket`."""
+
     def accept(self) -> tuple[socket.socket, Any]:
         plain, peer = super().accept()
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -14,7 +14,6 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube.credentials import Credentials
 from oarlock.host import flags
 from oarlock.host.embedded import Embedded, Flag, embedded_options, serve
-from oarlock.host.flags import version_option
 from oarlock.kopf._dialect import KopfDialect
 from oarlock.kopf._surface.settings import OperatorSettings
 from oarlock.kopf.flags import options as kopf_options
@@ -37,7 +36,7 @@ class CLIControls:
 
 
 @click.group("kopf")
-@version_option
+@flags.version_option
 def main() -> None:
     """Run a kopf operator on Oarlock, in this process."""
 

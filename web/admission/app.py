@@ -26,12 +26,16 @@ _VERSIONS = ("admission.k8s.io/v1", "admission.k8s.io/v1beta1")
 
 
 class _Refused(OarlockError):
+    """A request that gets an HTTP error in place of a review."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = HTTPStatus(status)
 
 
 class App:
+    """Routes each AdmissionReview to the handlers whose id ends the path."""
+
     def __init__(self, program: Program, handlers: list[Handler], *, path: str, managed: bool) -> None:
         self._program = program
         self._reviewer = Reviewer(program)

@@ -50,6 +50,8 @@ def parse_url(text: str) -> str:
 
 @dataclass(frozen=True)
 class Placement:
+    """The admission settings, checked and with their defaults filled in."""
+
     address: Address
     path: str
     host: str  # the name that the API server expects in the certificate
