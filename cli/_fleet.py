@@ -8,7 +8,7 @@ import redis
 
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.connection import connect, describe
-from oarlock.common.queue.fleet import operators
+from oarlock.common.queue.inspect import operators
 from oarlock.common.queue.store import Store
 from oarlock.host import flags
 from oarlock.host.flags import version_option

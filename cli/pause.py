@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from oarlock.cli import _fleet
-from oarlock.common.queue.fleet import set_paused
+from oarlock.common.queue.inspect import set_paused
 
 
 @click.command("pause")

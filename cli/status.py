@@ -12,7 +12,7 @@ import redis
 
 from oarlock.cli import _fleet
 from oarlock.cli._terminal import printable
-from oarlock.common.queue.fleet import STATES, TROUBLE, read_fleet, read_trouble
+from oarlock.common.queue.inspect import STATES, TROUBLE, read_fleet, read_trouble
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
 from oarlock.web.lookout import RedisAway

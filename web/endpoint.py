@@ -15,7 +15,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
-from oarlock.common.queue.fleet import read_fleet
+from oarlock.common.queue.inspect import read_fleet
 from oarlock.common.queue.store import Store
 from oarlock.common.reports import Report, ReportFolder, collect
 from oarlock.web import exposition

@@ -9,7 +9,7 @@ import orjson
 from prometheus_client import Metric, generate_latest
 
 from oarlock.common.metrics import Metrics
-from oarlock.common.queue.fleet import Fleet
+from oarlock.common.queue.inspect import Fleet
 from oarlock.common.reports import Report
 from oarlock.web.lookout import Lookout, RedisAway
 from oarlock.web.routes import Reply

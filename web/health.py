@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from oarlock.common.queue.fleet import Fleet
+from oarlock.common.queue.inspect import Fleet
 from oarlock.common.reports import Report
 from oarlock.common.resources import Json
 from oarlock.web.routes import Reply, Route

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from oarlock.common.queue.fleet import Fleet, Trouble
+from oarlock.common.queue.inspect import Fleet, Trouble
 from oarlock.common.resources import Json
 from oarlock.web.health import fleet_problems
 

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.resources import files
 from wsgiref.types import WSGIApplication
 
-from oarlock.common.queue.fleet import TROUBLE, read_fleet, read_trouble
+from oarlock.common.queue.inspect import TROUBLE, read_fleet, read_trouble
 from oarlock.common.queue.store import Store
 from oarlock.common.reports import ReportFolder
 from oarlock.web import exposition

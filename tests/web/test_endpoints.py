@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from oarlock.common.queue.connection import connect
-from oarlock.common.queue.fleet import read_fleet
+from oarlock.common.queue.inspect import read_fleet
 from oarlock.common.queue.store import Store
 from support import consistently, eventually, unique
 from support.rights import grant

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from oarlock.common.queue.fleet import read_fleet, set_paused
+from oarlock.common.queue.inspect import read_fleet, set_paused
 from oarlock.common.queue.intake import WatchStatus
 from oarlock.common.queue.roster import Member
 from oarlock.web import status
