@@ -8,7 +8,7 @@ import redis
 
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.connection import connect, describe
-from oarlock.common.queue.inspect import operators
+from oarlock.common.queue.inspect import operators, read_activity
 from oarlock.common.queue.store import Store
 from oarlock.host import flags
 from oarlock.host.flags import version_option
@@ -30,7 +30,7 @@ def known_fleet(values: dict[str, Any]) -> Iterator[Store]:
     """Refuses a name that Redis does not know, since a mistyped one would look like an idle fleet."""
     store, where = open_store(values), describe(values["redis"])
     try:
-        if not store.redis.exists(store.keys.epoch):
+        if not read_activity(store).known:
             others = ", ".join(operators(store))
             cure = f"It has: {others}." if others else "Start the operator, or check --redis."
             raise UsageError(f"Redis at {where} has no operator named {store.operator!r}. {cure}")

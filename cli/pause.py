@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from oarlock.cli import _fleet
-from oarlock.common.queue.inspect import set_paused
+from oarlock.common.queue.inspect import read_activity
 
 
 @click.command("pause")
@@ -17,6 +17,6 @@ def command(**values: Any) -> None:
     operator, but not the loss of Redis's data.
     """
     with _fleet.known_fleet(values) as store:
-        changed = set_paused(store, True)
-        running = store.redis.zcard(store.keys.running)
+        changed = store.set_paused(True)
+        running = read_activity(store).locked
     click.echo(f"{store.operator} {'is now' if changed else 'was already'} paused. Passes still running: {running}.")

@@ -58,6 +58,10 @@ class Resource:
         return "".join(map(_segment, parts))
 
 
+NAMESPACES = Resource("", "v1", "namespaces", kind="Namespace", namespaced=False)
+CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
+
+
 @lru_cache(256)
 def _segment(part: str) -> str:
     return f"/{quote(part, safe='')}"

@@ -49,8 +49,7 @@ class Objects:
 
     def list(self, resource: ResourceName, *, namespace: str | None = None, selector: str = "") -> builtins.list[Json]:
         """The objects by name. `selector` is a label selector, such as "app=shop"."""
-        pages = self._api.pages(self._discovery.find(resource), namespace or self.namespace, selector=selector)
-        return [item for items, _ in pages for item in items]
+        return [*self._api.objects(self._discovery.find(resource), namespace or self.namespace, selector=selector)]
 
     def patch(
         self,

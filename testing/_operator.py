@@ -15,9 +15,11 @@ from oarlock.common.kube.errors import NotFound
 from oarlock.common.kube.namespaces import matches
 from oarlock.common.names import Names
 from oarlock.common.queue.connection import connect
+from oarlock.common.queue.inspect import read_objects
 from oarlock.common.queue.keys import object_key
+from oarlock.common.queue.server import wipe
 from oarlock.common.queue.store import Store
-from oarlock.common.resources import Json, Resource
+from oarlock.common.resources import CRDS, Json, Resource
 from oarlock.host.flags import derive_name
 from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.processes import ProcessGroup, kill
@@ -35,7 +37,6 @@ _STOP_SECONDS = 60.0
 _WAIT_SECONDS = 30.0
 _MOST_REASONS = 20
 _LOG_LINES = 20
-_CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
 
 
 class NotSettled(OarlockError, AssertionError):
@@ -86,7 +87,8 @@ class Operator(Objects):
             self._calls = self._group.directory / "calls"
             self._calls.touch()
             self.redis_url = ending.enter_context(RedisServer(unix=True)).url
-            self._store = Store(self.name, ending.enter_context(connect(self.redis_url, timeout=_WAIT_SECONDS)))
+            self._client = ending.enter_context(connect(self.redis_url, timeout=_WAIT_SECONDS))
+            self._store = Store(self.name, self._client)
             self._pending = Pending(self._store, self._api, self._processes)
             ending.callback(self._clean_up)
             ending.callback(self.stop)
@@ -106,7 +108,7 @@ class Operator(Objects):
         __tracebackhide__ = True
         if self._process:
             raise UsageError("The operator is running. Call stop() first.")
-        self._store.redis.flushall()
+        wipe(self._client)
         # Neither the developer's settings nor the cluster that the tests run in may reach the operator.
         hidden = ("OARLOCK_", "KUBERNETES_SERVICE_")
         env = {key: value for key, value in os.environ.items() if not key.startswith(hidden)}
@@ -201,12 +203,12 @@ class Operator(Objects):
         key, namespace = object_key(kind.id, metadata["uid"]), metadata.get("namespace")
 
         def left() -> list[str]:
-            if self._store.redis.exists(f"{self._store.keys.object}{key}"):
+            if any(read_objects(self._store, [key])[key]):  # any field at all
                 return []
             for stream in self._pending.streams():
                 if stream.resource.id == kind.id and matches([stream.namespace or "*"], namespace):
-                    pages = self._api.pages(kind, namespace, selector=stream.selector)
-                    if any(item["metadata"]["uid"] == metadata["uid"] for items, _ in pages for item in items):
+                    listed = self._api.objects(kind, namespace, selector=stream.selector)
+                    if any(item["metadata"]["uid"] == metadata["uid"] for item in listed):
                         return [f"the watcher has not seen {kind.id} {metadata['name']}"]
             return []
 
@@ -241,11 +243,10 @@ class Operator(Objects):
         """Other tests share the cluster, and their operators may watch all of it."""
         self._remove_applied()
         for resource, namespace in self._watched:
-            if resource.namespaced or self._api.get(_CRDS, None, resource.id):
+            if resource.namespaced or self._api.get(CRDS, None, resource.id):
                 with suppress(NotFound):
-                    for items, _ in self._api.pages(resource, namespace or self.namespace):
-                        for metadata in (item["metadata"] for item in items):
-                            self._remove(resource, metadata.get("namespace"), metadata["name"])
+                    for item in self._api.objects(resource, namespace or self.namespace):
+                        self._remove(resource, item["metadata"].get("namespace"), item["metadata"]["name"])
 
 
 def _some(lines: list[str]) -> list[str]:

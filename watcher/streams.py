@@ -9,12 +9,10 @@ from oarlock.common.plan import Plan
 from oarlock.common.queue.bodies import is_newer
 from oarlock.common.queue.intake import Intake, WatchStatus
 from oarlock.common.queue.keys import Scope
-from oarlock.common.resources import Resource
+from oarlock.common.resources import NAMESPACES
 from oarlock.watcher.sinks import NamespaceSink, QueueSink, Sink
 from oarlock.watcher.specs import StreamSpec, globbed_kinds, namespace_patterns, overlap, wanted_streams
 from oarlock.watcher.stream import State, Stream
-
-_NAMESPACES = StreamSpec(Resource("", "v1", "namespaces", kind="Namespace", namespaced=False))
 
 
 class Streams:
@@ -92,7 +90,7 @@ class Streams:
 
     def _follow_namespaces(self, reason: str) -> None:
         if self._globbed and not self._namespace_stream:
-            self._namespace_stream = self._start(_NAMESPACES, self._namespaces, reason)
+            self._namespace_stream = self._start(StreamSpec(NAMESPACES), self._namespaces, reason)
         elif self._namespace_stream and not self._globbed:
             self._dismiss(self._namespace_stream)
             self._namespace_stream, self._namespaces = None, NamespaceSink()

@@ -11,10 +11,9 @@ from oarlock.cli.checks.signs import may_return_result
 from oarlock.cli.checks.survey import Survey
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import Forbidden
-from oarlock.common.resources import Json, Resource
+from oarlock.common.resources import CRDS, Json, Resource
 from oarlock.workers.program.kinds import Kind
 
-_CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 
 
@@ -98,7 +97,7 @@ def _status_fields(kind: Kind) -> list[str]:
 
 def _schema(api: Api, resource: Resource) -> Json | None:
     """None for a kind that no CRD defines."""
-    crd = api.get(_CRDS, None, resource.id) if "." in resource.group else None
+    crd = api.get(CRDS, None, resource.id) if "." in resource.group else None
     if crd is None:
         return None
     version = next(version for version in crd["spec"]["versions"] if version["name"] == resource.version)

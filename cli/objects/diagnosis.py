@@ -6,8 +6,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-import orjson
-
 from oarlock._arguments.diff import diff
 from oarlock._arguments.views import Memo
 from oarlock._declaring.handlers import Trigger
@@ -15,7 +13,7 @@ from oarlock._declaring.registry import Registry
 from oarlock.cli.objects.finding import Found, Queue
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.names import Names
-from oarlock.common.queue.keys import BANDS, lock_topic
+from oarlock.common.queue.inspect import read_activity, read_position, trouble_of
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
 from oarlock.workers.helpers.secrecy import Secrets
@@ -48,8 +46,9 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
     inputs = Inputs(found.body, secret=found.resource.secret, ignored=code.dialect.bookkeeping if code else ())
     tasks = _tasks(found, code, inputs, record, notes) if code and not problem else None
     record = record or Record(found.metadata["uid"])
-    in_redis = queue.ask(lambda store: _in_redis(store, found))
-    trouble = queue.ask(lambda store: orjson.loads(store.redis.hget(store.keys.trouble, found.key) or "{}")) or {}
+    in_redis = queue.ask(lambda store: _in_redis(store, found, notes))
+    trouble = queue.ask(lambda store: trouble_of(store, found.key))
+    recorded_state = found.annotations.get(names.state) if problem else record.state
 
     triggers = _triggers(found, queue, code)
     handlers = []
@@ -73,11 +72,6 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
                 "filterError": error and Secrets().explain(found.resource, found.body, error)[0],
             }
         )
-    if in_redis is not None:
-        in_redis["workers"] = queue.workers()
-        in_redis["unwritten"] = notes.writes.pending.handler if notes.writes.pending else None
-        cooldown = notes.brakes.cooldown
-        in_redis["hold"] = {"until": _time(cooldown.until), "reason": cooldown.reason} if cooldown else None
     return {
         "v": VERSION,
         "operator": operator,
@@ -87,8 +81,8 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
         "uid": found.metadata["uid"],
         "deleting": "deletionTimestamp" in found.metadata,
         "finalizers": found.finalizers,
-        "state": trouble.get("state") or (found.annotations.get(names.state) if problem else record.state),
-        "reason": trouble.get("reason"),
+        "state": trouble.state if trouble else recorded_state,
+        "reason": (trouble and trouble.reason) or None,
         "record": source,
         "problem": problem,
         "exact": tasks is not None,
@@ -113,8 +107,7 @@ def _triggers(found: Found, queue: Queue, code: Handlers | None) -> dict[str, li
     if code:
         pairs = [(handler.trigger.value, id) for id, stack in code.kind.recorded.items() for handler in stack]
     else:
-        plans = (queue.ask(lambda store: store.roster().plans) or {}).values()
-        kinds = [plan.by_kind[found.resource.id] for plan in plans if found.resource.id in plan.by_kind]
+        kinds = [kind for kind in queue.planned() if kind.resource.id == found.resource.id]
         parts = (text.partition(" ") for kind in kinds for text in kind.handlers)
         pairs = [(trigger, id) for trigger, _, id in parts if trigger in CAUSES]
     return {id: sorted({trigger for trigger, other in pairs if other == id}) for _, id in pairs}
@@ -186,41 +179,23 @@ def _last_seen(entry: Entry, record: Record, inputs: Inputs, field: Field, *, se
     return {"digest": entry.baseline, "current": current, "value": shown, "changes": changes}
 
 
-def _in_redis(store: Store, found: Found) -> Json:
-    client, keys = store.redis, store.keys
-    fields = ("lane", "pin", "owner", "named", "topics")
-    values = client.hmget(f"{keys.object}{found.key}", *fields)
-    held = {field: value.decode() for field, value in zip(fields, values, strict=True) if value}
-    lanes = [held.get("pin") or held.get("lane", ""), *(f"plan/{id.decode()}" for id in client.hkeys(keys.plans))]
-    due = [client.zscore(f"{keys.queue}{band}:{lane}", found.key) for band in BANDS for lane in lanes]
-
-    lock = None
-    if "owner" in held:
-        member = store.roster().members.get(held["owner"])
-        since = client.zscore(keys.running, found.key)
-        lock = {"worker": held["owner"], "replica": member and member.replica, "since": _time(since and since / 1000)}
-    wanted = [
-        t.removeprefix(lock_topic("")) for t in held.get("topics", "").split("\n") if t.startswith(lock_topic(""))
-    ]
+def _in_redis(store: Store, found: Found, notes: Notes) -> Json:
+    activity, (stored, next_pass, locked_since, awaited) = read_activity(store), read_position(store, found.key)
+    cooldown, lock = notes.brakes.cooldown, None
+    if stored.owner:
+        member = store.roster().members.get(stored.owner)
+        lock = {"worker": stored.owner, "replica": member and member.replica, "since": _time(locked_since)}
     return {
-        "known": "lane" in held,
-        "watcher": bool(client.exists(keys.leader)),
-        "paused": bool(client.hget(keys.epoch, "paused")),
-        "nextPass": _time(min((at / 1000 for at in due if at is not None), default=None)),
+        "known": bool(stored.lane),
+        "watcher": activity.watcher,
+        "paused": store.is_paused(),
+        "nextPass": _time(next_pass),
         "lock": lock,
-        "namedLock": held.get("named"),
-        "waitsForLocks": [_named_lock(store, name, found) for name in wanted],
-    }
-
-
-def _named_lock(store: Store, name: str, found: Found) -> Json:
-    key = (store.redis.hget(store.keys.locks, name) or b"").decode()
-    holder, worker = store.redis.hmget(f"{store.keys.object}{key}", "name", "owner")
-    return {
-        "name": name,
-        "holder": f"{key.partition('/')[0]}/{holder.decode()}" if holder else None,
-        "worker": worker and worker.decode(),
-        "ahead": store.redis.zrank(f"{store.keys.waiters}{lock_topic(name)}", found.key) or 0,
+        "namedLock": stored.named or None,
+        "waitsForLocks": [wanted._asdict() for wanted in awaited],
+        "workers": activity.workers,
+        "unwritten": notes.writes.pending.handler if notes.writes.pending else None,
+        "hold": {"until": _time(cooldown.until), "reason": cooldown.reason} if cooldown else None,
     }
 
 

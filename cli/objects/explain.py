@@ -15,7 +15,7 @@ from oarlock.cli.objects.diagnosis import Handlers, diagnose
 from oarlock.cli.objects.finding import Cluster, Found, Queue, reporting, split
 from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
-from oarlock.common.resources import Json, Resource
+from oarlock.common.resources import Json
 from oarlock.host import flags
 from oarlock.workers.program.kinds import WATCHING, Kind
 
@@ -43,7 +43,8 @@ def command(target: str, output: str, namespace: str | None, name: str | None, r
     with contextlib.redirect_stdout(sys.stderr):  # what the operator's code prints is not our answer
         handlers = _load(cluster, found, operator, code) if code["files"] or code["modules"] else None
         # Baselines are digests of the object as the handlers' version shows it.
-        version = handlers.kind.resource if handlers else _planned(queue, found.resource)
+        kinds = [handlers.kind] if handlers else queue.planned()
+        version = next((kind.resource for kind in kinds if kind.resource.id == found.resource.id), found.resource)
         if version != found.resource:
             found = cluster.get(version, object_name)
         report = diagnose(found, operator, queue, handlers)
@@ -66,11 +67,6 @@ def _load(cluster: Cluster, found: Found, operator: str, values: dict[str, Any])
         raise UsageError(f"That code has no handlers for {found.resource.id}. Name other files, or none.")
     resource = next(iter(matching.values()))
     return Handlers(Kind(resource, list(matching), Names.of(operator, resource)), registry, dialect)
-
-
-def _planned(queue: Queue, resource: Resource) -> Resource:
-    plans = (queue.ask(lambda store: store.roster().plans) or {}).values()
-    return next((plan.by_kind[resource.id].resource for plan in plans if resource.id in plan.by_kind), resource)
 
 
 def _lines(found: Found, report: Json) -> Iterator[str]:

@@ -17,7 +17,9 @@ from oarlock.common.kube.credentials import Credentials
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from oarlock.common.names import DOMAIN, Names
+from oarlock.common.plan import PlannedKind
 from oarlock.common.queue.connection import connect, describe
+from oarlock.common.queue.inspect import read_activity
 from oarlock.common.queue.keys import object_key
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json, Resource
@@ -203,7 +205,7 @@ class Queue:
     def __init__(self, operator: str, url: str | None) -> None:
         self._url = url
         self._store = Store(operator, connect(url)) if url else None
-        self.ask(lambda store: store.redis.ping())
+        self.ask(read_activity)  # warns at once if Redis is out of reach
 
     @property
     def reachable(self) -> bool:
@@ -221,9 +223,13 @@ class Queue:
     def notes(self, found: Found) -> Notes:
         return Notes.decode(self.ask(lambda store: store.notes(found.key)) or b"")
 
+    def planned(self) -> list[PlannedKind]:
+        """The kinds in the running workers' plans, oldest plan first."""
+        return self.ask(lambda store: [kind for plan in store.roster().plans.values() for kind in plan.kinds]) or []
+
     def workers(self) -> int | None:
         """How many processes hold a lease."""
-        return self.ask(lambda store: int(store.redis.zcount(store.keys.leases, store.redis.time()[0] * 1000, "+inf")))
+        return self.ask(lambda store: read_activity(store).workers)
 
     def mark(self, found: Found, mark: str) -> bool:
         return bool(self.ask(lambda store: store.wake([found.key], mark=mark)))

@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 import click
-import orjson
 
 from oarlock.cli._terminal import warn
 from oarlock.cli.objects.finding import Cluster, Found, Queue, each, operator_named, reporting, split
 from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
 from oarlock.common.queue import marks
-from oarlock.common.queue.store import Store
+from oarlock.common.queue.inspect import read_trouble
 from oarlock.common.resources import Json
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.notes import Notes
@@ -54,18 +53,13 @@ def _failed(cluster: Cluster, queue: Queue, operator: str, kind: str | None, nam
     if kind:
         objects = cluster.list(cluster.kind(kind), namespace)
     else:
-        plans = queue.ask(lambda store: store.roster().plans) or {}
-        planned = {id: kind.resource for plan in plans.values() for id, kind in plan.by_kind.items()}
+        planned = {kind.resource.id: kind.resource for kind in queue.planned()}
         objects = cluster.scan(planned.values() or cluster.kinds(), namespace)
-    known = queue.ask(_failed_keys) or set()  # those of observed kinds carry no annotation
+    # Objects of observed kinds carry no annotation, so only Redis knows their state.
+    known = {trouble.key for trouble in queue.ask(read_trouble) or () if trouble.state == State.FAILED}
     for found in objects:
         if found.key in known or found.annotations.get(Names.of(operator, found.resource).state) == State.FAILED:
             yield found
-
-
-def _failed_keys(store: Store) -> set[str]:
-    troubles = store.redis.hscan_iter(store.keys.trouble, count=500)
-    return {key.decode() for key, trouble in troubles if orjson.loads(trouble)["state"] == State.FAILED}
 
 
 def _retry(cluster: Cluster, queue: Queue, operator: str, found: Found) -> None:

@@ -126,6 +126,11 @@ class Api:
         data = orjson.dumps(patch)
         return self._fetch(_Call("PATCH", path, _PATCH_QUERY, timeout, data, "application/merge-patch+json"))
 
+    def objects(self, resource: Resource, namespace: str | None, *, selector: str = "") -> Iterator[Json]:
+        """Yield the objects of one consistent list."""
+        for items, _ in self.pages(resource, namespace, selector=selector):
+            yield from items
+
     def pages(
         self,
         resource: Resource,

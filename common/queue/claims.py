@@ -9,6 +9,7 @@ import orjson
 
 from oarlock.common.plan import Plan
 from oarlock.common.queue.bodies import is_newer, pack, unpack
+from oarlock.common.queue.keys import kind_of
 from oarlock.common.queue.marks import Marks
 from oarlock.common.queue.roster import Member
 from oarlock.common.queue.store import EpochChanged, Store
@@ -53,7 +54,7 @@ class Claim:
 
     @property
     def kind(self) -> str:
-        return self.key.partition("/")[0]
+        return kind_of(self.key)
 
 
 @dataclass(frozen=True, slots=True)

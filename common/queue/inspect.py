@@ -1,23 +1,29 @@
-"""What Redis says about the whole fleet, for metrics, health and status. Ages are seconds, by Redis's clock."""
+"""Read-only questions about the fleet and its objects, for the commands, the web pages and the test kit.
 
+Ages are in seconds and moments in Unix time, both by Redis's clock.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
-import rq
 
 from oarlock.common.plan import SHARDS
+from oarlock.common.queue.bodies import unpack
 from oarlock.common.queue.intake import WatchStatus, decode_watches
-from oarlock.common.queue.keys import Keys
+from oarlock.common.queue.keys import BANDS, Keys, kind_of, lock_topic, plan_lane
 from oarlock.common.queue.roster import Member, Roster
 from oarlock.common.queue.store import Store
-from oarlock.common.queue.tickets import TicketQueue
+from oarlock.common.queue.tickets import JobCounts, TicketQueue
 
 TROUBLE = ("Waiting", "Retrying", "Failed")
 STATES = ("Ready", "Processing", *TROUBLE)
 
 
 class RunningPass(NamedTuple):
+    """A pass that holds its object's lock."""
+
     kind: str
     name: str
     worker: str
@@ -28,34 +34,32 @@ class RunningPass(NamedTuple):
 class Trouble(NamedTuple):
     """An object that waits or fails."""
 
+    key: str
     kind: str
     name: str
     state: str
     reason: str
-    since: float  # Unix time
-
-
-class JobQueue(NamedTuple):
-    queued: int
-    started: int
-    failed: int
-    workers: int
+    since: float
 
 
 @dataclass(frozen=True)
 class Work:
+    """The load on the queue."""
+
     depth: int = 0  # objects that are due and not claimed
     oldest_due: float = 0.0
     scheduled: int = 0
     locked: int = 0
     passes: list[RunningPass] = field(default_factory=list)  # the oldest thousand
     objects: dict[str, dict[str, int]] = field(default_factory=dict)  # by kind and state
-    jobs: dict[str, JobQueue] = field(default_factory=dict)
+    jobs: dict[str, JobCounts] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Fleet:
-    now: float  # Unix time
+    """A snapshot of one operator's processes and work."""
+
+    now: float
     known: bool  # whether any process has used this name since Redis was last empty
     paused_for: float | None
     held_for: float  # how much longer claims wait after a new epoch
@@ -63,12 +67,12 @@ class Fleet:
     watcher: str | None
     watches: list[WatchStatus]
     roster: Roster
-    members: dict[str, Member]  # those of the roster whose leases last: with nobody left, nobody removes the rest
+    members: dict[str, Member]  # those with a live lease; the roster keeps the dead until a live process reaps them
     work: Work  # empty unless asked for
 
     @property
     def shards(self) -> tuple[int, int]:
-        """How many have a live owner, and how many the operator needs."""
+        """How many shards have a live owner, and how many the operator needs."""
         plans = self.roster.plans.values()
         if any(plan.affinity == "single" for plan in plans):
             needed = 1
@@ -84,6 +88,50 @@ class Fleet:
 
     def silence(self, watch: WatchStatus) -> float:
         return max(self.now - watch.alive_at, 0.0)
+
+
+class Activity(NamedTuple):
+    """The few figures of a fleet that can be read without running a script."""
+
+    known: bool
+    watcher: bool
+    workers: int  # processes with a live lease
+    fence: int  # goes up with every claim
+    locked: int  # objects in a pass; read after `fence`
+
+
+class Stored(NamedTuple):
+    """Fields of an object's hash, which lua/prelude.lua describes. A missing field is empty."""
+
+    notes: bytes
+    name: str
+    version: str
+    state: str
+    lane: str
+    pin: str
+    owner: str
+    named: str
+    topics: str
+    marks: str
+    changed: str
+
+
+class AwaitedLock(NamedTuple):
+    """A named lock that an object waits for."""
+
+    name: str
+    holder: str | None  # as KIND/NAME
+    worker: str | None
+    ahead: int  # objects that have waited longer
+
+
+class Position(NamedTuple):
+    """Where one object stands in the queue."""
+
+    stored: Stored
+    next_pass: float | None
+    locked_since: float | None
+    awaited: list[AwaitedLock]
 
 
 def read_fleet(store: Store, *, work: bool = True) -> Fleet:
@@ -106,12 +154,17 @@ def read_fleet(store: Store, *, work: bool = True) -> Fleet:
 
 def read_trouble(store: Store) -> list[Trouble]:
     """The objects that wait or fail: the worst state first, and within it the oldest. Redis is read in small steps."""
-    found = []
-    for key, text in dict(store.redis.hscan_iter(store.keys.trouble, count=2000)).items():
-        row = orjson.loads(text.decode(errors="replace"))
-        kind = key.decode().partition("/")[0]
-        found.append(Trouble(kind, row["name"], row["state"], row.get("reason") or "", row["since"] / 1000))
+    rows = dict(store.redis.hscan_iter(store.keys.trouble, count=2000))
+    found = [_trouble(key.decode(), row) for key, row in rows.items()]
     return sorted(found, key=lambda trouble: (-STATES.index(trouble.state), trouble.since, trouble.name))
+
+
+def read_activity(store: Store) -> Activity:
+    keys, now = store.keys, store.redis.time()[0] * 1000
+    with store.redis.pipeline(transaction=False) as pipe:
+        pipe.exists(keys.epoch).exists(keys.leader).zcount(keys.leases, now, "+inf")
+        known, watcher, workers, fence, locked = pipe.hget(keys.epoch, "fence").zcard(keys.running).execute()
+    return Activity(bool(known), bool(watcher), workers, int(fence or 0), locked)
 
 
 def operators(store: Store) -> list[str]:
@@ -120,9 +173,61 @@ def operators(store: Store) -> list[str]:
     return sorted({key.decode().split(":")[1] for key in keys if key.count(b":") == 2})
 
 
-def set_paused(store: Store, paused: bool) -> bool:
-    """Returns whether that is a change."""
-    return bool(store.run("pause", {"paused": paused}))
+def read_objects(store: Store, keys: Collection[str]) -> dict[str, Stored]:
+    with store.redis.pipeline(transaction=False) as pipe:
+        for key in keys:
+            pipe.hmget(f"{store.keys.object}{key}", "packed", *Stored._fields)
+        return {
+            key: Stored(unpack(None, packed, notes)[1], *((value or b"").decode() for value in values))
+            for key, (packed, notes, *values) in zip(keys, pipe.execute(), strict=True)
+        }
+
+
+def read_position(store: Store, key: str) -> Position:
+    client, stored, prefix = store.redis, read_objects(store, [key])[key], lock_topic("")
+    lanes = [stored.pin or stored.lane, *(plan_lane(id.decode()) for id in client.hkeys(store.keys.plans))]
+    due = [client.zscore(queue, key) for queue in _queues(store, lanes)]
+    since = client.zscore(store.keys.running, key)
+    locks = [topic.removeprefix(prefix) for topic in stored.topics.split("\n") if topic.startswith(prefix)]
+    return Position(
+        stored,
+        next_pass=min((at / 1000 for at in due if at is not None), default=None),
+        locked_since=since and since / 1000,
+        awaited=[_awaited(store, key, name) for name in locks],
+    )
+
+
+def trouble_of(store: Store, key: str) -> Trouble | None:
+    row = store.redis.hget(store.keys.trouble, key)
+    return _trouble(key, row) if row else None
+
+
+def due_times(store: Store) -> dict[str, float]:
+    """When each queued object is first due, by key. An object that is in a pass and not queued has the time 0."""
+    lanes = [lane.decode() for lane in store.redis.zrange(store.keys.lanes, 0, -1)]
+    with store.redis.pipeline() as pipe:
+        pipe.zrange(store.keys.running, 0, -1)
+        for queue in _queues(store, lanes):
+            pipe.zrange(queue, 0, -1, withscores=True)
+        running, *queues = pipe.execute()
+    latest_first = sorted((entry for queue in queues for entry in queue), key=lambda entry: -entry[1])
+    return {key.decode(): 0.0 for key in running} | {key.decode(): at / 1000 for key, at in latest_first}
+
+
+def _queues(store: Store, lanes: list[str]) -> list[str]:
+    return [f"{store.keys.queue}{band}:{lane}" for lane in lanes for band in BANDS]
+
+
+def _awaited(store: Store, key: str, name: str) -> AwaitedLock:
+    holder = (store.redis.hget(store.keys.locks, name) or b"").decode()
+    stored = read_objects(store, [holder])[holder]
+    ahead = store.redis.zrank(f"{store.keys.waiters}{lock_topic(name)}", key) or 0
+    return AwaitedLock(name, f"{kind_of(holder)}/{stored.name}" if stored.name else None, stored.owner or None, ahead)
+
+
+def _trouble(key: str, text: bytes) -> Trouble:
+    row = orjson.loads(text.decode(errors="replace"))
+    return Trouble(key, kind_of(key), row["name"], row["state"], row.get("reason") or "", row["since"] / 1000)
 
 
 def _work(store: Store, raw: Any, roster: Roster) -> Work:
@@ -142,21 +247,5 @@ def _work(store: Store, raw: Any, roster: Roster) -> Work:
         locked=queue["locked"],
         passes=passes,
         objects=dict(sorted(objects.items())),
-        jobs=_jobs(store, now / 1000),
+        jobs={queue.name: queue.counts(now / 1000) for queue in TicketQueue.all(store)},
     )
-
-
-def _jobs(store: Store, now: float) -> dict[str, JobQueue]:
-    prefix = f"{rq.Queue.redis_queue_namespace_prefix}{store.operator}."
-    keys = sorted(key.decode() for key in store.redis.smembers(rq.Queue.redis_queues_keys))
-    found = {}
-    for name in (key.removeprefix(prefix) for key in keys if key.startswith(prefix)):
-        queue = TicketQueue(store, name).rq
-        workers = rq.Worker.all_keys(queue=queue)  # the dead among them have lost their own keys
-        with store.redis.pipeline(transaction=False) as pipe:  # RQ's own counts would also clean up, which writes
-            pipe.llen(queue.key)
-            for registry in (queue.started_job_registry, queue.failed_job_registry):
-                pipe.zcount(registry.key, now, "+inf")  # the score is when an entry runs out
-            queued, started, failed = pipe.execute()
-        found[name] = JobQueue(queued, started, failed, store.redis.exists(*workers) if workers else 0)
-    return found

@@ -106,13 +106,11 @@ class Intake:
     def follow(self, roster: Roster) -> None:
         """Queue the objects of each lane whose workers have changed, behind any fresh work."""
         store = self._store
-        applied = store.redis.hgetall(store.keys.stamps)
-        changed = {lane: s for lane, s in roster.stamps().items() if applied.get(lane.encode()) != s.encode()}
-        if changed:
+        if changed := store.reassigned(roster):
             for scope in store.scopes():
                 for keys in store.members(scope):
                     store.wake(keys, band="resync", lanes=changed)
-            self._run("note", stamps=changed)
+            self._run("note", assignments=changed)
 
     def report(self, watches: Sequence[WatchStatus], reached: Mapping[str, str]) -> None:
         """Publish how the watches are doing, which lasts one lease, and the newest version seen of each kind."""

@@ -25,6 +25,10 @@ def object_key(kind: str, uid: str) -> str:
     return f"{kind}/{uid}"
 
 
+def kind_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
 def object_name(namespace: str | None, name: str) -> str:
     return f"{namespace}/{name}" if namespace else name
 
@@ -56,9 +60,9 @@ class Keys:
     workers: str = "workers"  # hash: worker -> Member, in JSON
     plans: str = "plans"  # hash: plan id -> Plan, in JSON
     shards: str = "shards"  # hash: shard -> worker
-    tenures: str = "tenures"  # hash: shard -> a number that changes each time that it is taken
+    acquired: str = "tenures"  # hash: shard -> when its owner took it
     generations: str = "generations"  # hash: plan id -> `since` of the newest worker when its generation began
-    stamps: str = "stamps"  # hash: lane -> who served it when its objects were last queued again
+    assignments: str = "stamps"  # hash: lane -> who served it when its objects were last requeued
 
     object: str = "object:"  # <key> hash: see lua/prelude.lua
     scopes: str = "scopes"  # set

@@ -27,12 +27,12 @@ class Roster:
     members: dict[str, Member] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)  # oldest first
     shards: dict[str, str] = field(default_factory=dict)  # shard -> its owner
-    tenures: dict[str, str] = field(default_factory=dict)  # see `Keys`
-    generations: dict[str, str] = field(default_factory=dict)
+    acquired: dict[str, str] = field(default_factory=dict)  # shard -> when its owner took it
+    generations: dict[str, str] = field(default_factory=dict)  # by plan; see `generation`
 
     @classmethod
     def decode(cls, version: bytes | None, *hashes: dict[bytes, bytes]) -> Self:
-        workers, plans, shards, tenures, generations = ({k.decode(): v.decode() for k, v in h.items()} for h in hashes)
+        workers, plans, shards, acquired, generations = ({k.decode(): v.decode() for k, v in h.items()} for h in hashes)
         known = Member.__dataclass_fields__
         members = {
             worker: Member(**{name: value for name, value in orjson.loads(raw).items() if name in known})
@@ -40,14 +40,14 @@ class Roster:
         }
         by_age = sorted(members.values(), key=lambda member: (member.since, member.plan))
         live = {id: Plan.decode(plans[id]) for id in dict.fromkeys(m.plan for m in by_age) if id in plans}
-        return cls(int(version or 0), members, live, shards, tenures, generations)
+        return cls(int(version or 0), members, live, shards, acquired, generations)
 
     def generation(self, lane: str, plan: str) -> str:
         """Changes when a lane's objects are to be resumed: when its shard moves, or its workers have all changed."""
         if lane == ANY_LANE:
             return self.generations.get(plan, "")
-        # With the lane, since shards that were taken together have one tenure, and objects move between them.
-        return f"{lane}@{self.tenures.get(lane) or self.shards.get(lane, '')}"
+        # The lane is included because shards that were taken together have one time, and objects move between them.
+        return f"{lane}@{self.acquired.get(lane) or self.shards.get(lane, '')}"
 
     def servers(self, kind: str, namespace: str | None = None) -> list[str]:
         """The plans that handle a kind while old and new code run together, oldest first.
@@ -83,17 +83,17 @@ class Roster:
                 spare -= load[id] > least
         return {shard for shard, owner in owners.items() if owner == worker}
 
-    def stamps(self) -> dict[str, str]:
-        """Who serves each lane. When a lane's stamp changes, its objects need a pass."""
+    def assignments(self) -> dict[str, str]:
+        """Who serves each lane. When a lane's assignment changes, its objects need a pass."""
         working = {id: member for id, member in self.members.items() if member.role == "worker"}
-        stamps = {
+        assignments = {
             shard: f"{id} {working[id].plan} {self.generation(shard, '')}"
             for shard, id in self.shards.items()
             if id in working
         }
         if plans := sorted(self._working_plans()):
-            stamps[ANY_LANE] = " ".join(f"{plan}:{self.generation(ANY_LANE, plan)}" for plan in plans)
-        return stamps
+            assignments[ANY_LANE] = " ".join(f"{plan}:{self.generation(ANY_LANE, plan)}" for plan in plans)
+        return assignments
 
     def _working_plans(self) -> dict[str, Plan]:
         working = {member.plan for member in self.members.values() if member.role == "worker"}

@@ -81,8 +81,13 @@ class Store:
         with self.redis.pipeline(transaction=False) as pipe:
             pipe.hget(self.keys.epoch, "roster")
             pipe.hgetall(self.keys.workers).hgetall(self.keys.plans).hgetall(self.keys.shards)
-            pipe.hgetall(self.keys.tenures).hgetall(self.keys.generations)
+            pipe.hgetall(self.keys.acquired).hgetall(self.keys.generations)
             return Roster.decode(*pipe.execute())
+
+    def reassigned(self, roster: Roster) -> dict[str, str]:
+        """The roster's assignments for which the watcher has yet to requeue the lane's objects."""
+        applied = self.redis.hgetall(self.keys.assignments)
+        return {lane: new for lane, new in roster.assignments().items() if applied.get(lane.encode()) != new.encode()}
 
     def scopes(self) -> list[Scope]:
         return [Scope(*scope.decode().split("/", 1)) for scope in self.redis.smembers(self.keys.scopes)]
@@ -108,6 +113,10 @@ class Store:
 
     def is_paused(self) -> bool:
         return bool(self.redis.hexists(self.keys.epoch, "paused"))
+
+    def set_paused(self, paused: bool) -> bool:
+        """Returns False if the fleet was in that state already."""
+        return bool(self.run("pause", {"paused": paused}))
 
     def bodies(self, keys: Iterable[str]) -> list[Json | None]:
         """The stored body for each key. None if it is unknown, gone or no longer watched."""

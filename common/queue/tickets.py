@@ -8,7 +8,7 @@ import dataclasses
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import orjson
 import rq
@@ -63,6 +63,15 @@ class Stub:
         return cls(**{name: value for name, value in orjson.loads(data).items() if name in cls.__dataclass_fields__})
 
 
+class JobCounts(NamedTuple):
+    """How many jobs and live workers one RQ queue has."""
+
+    queued: int
+    started: int
+    failed: int
+    workers: int
+
+
 def new_job_id() -> str:
     return f"oarlock-{secrets.token_hex(12)}"
 
@@ -76,6 +85,13 @@ class TicketQueue:
         self._redis = store.redis
         self._objects = store.keys.object
         self._field = f"{_FIELD}{name}"
+
+    @classmethod
+    def all(cls, store: Store) -> list[Self]:
+        """The operator's queues that RQ knows, by name."""
+        prefix = f"{rq.Queue.redis_queue_namespace_prefix}{store.operator}."
+        keys = sorted(key.decode() for key in store.redis.smembers(rq.Queue.redis_queues_keys))
+        return [cls(store, key.removeprefix(prefix)) for key in keys if key.startswith(prefix)]
 
     def stub(self, key: str) -> Stub | None:
         data = self._redis.hget(f"{self._objects}{key}", self._field)
@@ -124,6 +140,20 @@ class TicketQueue:
             return bool(self._redis.exists(rq.Worker.redis_worker_namespace_prefix + worker.decode()))
         return status is not None and place is not None
 
-    def is_served(self) -> bool:
-        workers = rq.Worker.all_keys(queue=self.rq)
-        return bool(workers and self._redis.exists(*workers))
+    def live_workers(self) -> int:
+        workers = rq.Worker.all_keys(queue=self.rq)  # still lists dead workers, whose own keys have expired
+        return int(self._redis.exists(*workers)) if workers else 0
+
+    def counts(self, now: float) -> JobCounts:
+        with self._redis.pipeline(transaction=False) as pipe:  # RQ's own counts would also clean up, which writes
+            pipe.llen(self.rq.key)
+            for registry in (self.rq.started_job_registry, self.rq.failed_job_registry):
+                pipe.zcount(registry.key, now, "+inf")  # the score is when an entry runs out
+            queued, started, failed = pipe.execute()
+        return JobCounts(queued, started, failed, self.live_workers())
+
+    def unfinished(self) -> int:
+        """The jobs that are queued, being handed to a worker or started, at one moment."""
+        with self._redis.pipeline() as pipe:
+            pipe.llen(self.rq.key).llen(self.rq.intermediate_queue_key).zcard(self.rq.started_job_registry.key)
+            return sum(pipe.execute())

@@ -3,8 +3,8 @@
 import pytest
 
 from deploy.tools import DEPLOY
-from oarlock.cli.checks.redis import acl
 from oarlock.common.queue.connection import connect
+from oarlock.common.queue.server import acl
 from oarlock.sandbox.certificates import Authority
 from oarlock.sandbox.redis import RedisServer
 from support import eventually, free_port, program

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from oarlock.common.queue.inspect import read_fleet, set_paused
+from oarlock.common.queue.inspect import read_fleet
 from oarlock.common.queue.intake import WatchStatus
 from oarlock.common.queue.roster import Member
 from oarlock.web import status
@@ -69,9 +69,9 @@ def test_it_says_what_is_away(staged, server, browser, redis_server):
 
     browser.open(server.url)
     shows("Healthy", "")
-    set_paused(staged.store, True)
+    staged.store.set_paused(True)
     shows("Paused", "oarlock resume")
-    set_paused(staged.store, False)
+    staged.store.set_paused(False)
     staged.intake.resign()
     shows("Needs attention", "No watcher is active")
     redis_server.stop()

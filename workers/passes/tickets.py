@@ -49,7 +49,7 @@ class Tickets:
         )
         waited = now - stub.since
         recheck = min(max(waited / 2, _FIRST_RECHECK), _LONGEST_RECHECK)
-        if not tickets.is_served():
+        if not tickets.live_workers():
             return Wait(f"waiting in the queue {queue}, which no `oarlock jobs` serves", recheck)
         return Wait(f"waiting for its turn in the queue {queue}", recheck, brief=waited < _BRIEF)
 

@@ -259,7 +259,7 @@ local function begin_epoch(id, first, lease)
   call('HSET', K.epoch, 'id', id, 'run_id', run_id(), 'first', first and 1 or 0, 'began', now,
     'hold_until', first and 0 or now + lease, 'format', FORMAT)
   for _, key in ipairs(call('ZRANGE', K.running, 0, -1)) do lapse(key, false) end
-  call('DEL', K.locks, K.shards, K.stamps, K.leader, K.feed, K.listed)
+  call('DEL', K.locks, K.shards, K.assignments, K.leader, K.feed, K.listed)
   roster_changed()
   return stored_epoch()
 end

@@ -11,7 +11,7 @@ for _, shard in ipairs(args.give) do
 end
 for _, shard in ipairs(args.take) do
   if call('HSETNX', K.shards, shard, args.worker) == 1 then
-    call('HSET', K.tenures, shard, now)
+    call('HSET', K.acquired, shard, now)
     taken[#taken + 1] = shard
     changed = true
   end

@@ -78,5 +78,5 @@ def test_servers_respect_namespaces_and_roles():
 
 
 def test_shards_that_were_taken_together_have_different_generations():
-    fleet = Roster(shards={"1": "a", "2": "a"}, tenures={"1": "5", "2": "5"})
+    fleet = Roster(shards={"1": "a", "2": "a"}, acquired={"1": "5", "2": "5"})
     assert fleet.generation("1", "") != fleet.generation("2", "")
