@@ -11,9 +11,8 @@ from oarlock.common.queue.connection import connect, describe
 from oarlock.common.queue.inspect import operators, read_activity
 from oarlock.common.queue.store import Store
 from oarlock.host import flags
-from oarlock.host.flags import version_option
 
-options = flags.together(flags.name, flags.redis, version_option)
+options = flags.together(flags.name, flags.redis, flags.version_option)
 
 
 def open_store(values: dict[str, Any]) -> Store:

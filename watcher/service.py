@@ -106,7 +106,8 @@ class Watcher:
         self._streams.align(self._plans, term.reason)
         if time.monotonic() - term.reported >= _REPORT_SECONDS:
             self._retire_scopes(term, stop)
-            self._report()
+            self._intake.report(self._streams.statuses(), self._streams.reached())
+            self._intake.report_listed(self._streams.listed())
             term.reported = time.monotonic()
 
     def _stand_by(self) -> None:
@@ -131,13 +132,9 @@ class Watcher:
         if not self._plans or time.monotonic() - term.began < self._lease:
             return
         term.reason = "plan"
-        for scope in self._streams.abandoned(self._intake.scopes()):
+        for scope in self._streams.abandoned(self._store.scopes()):
             logger.info("No longer watching %s in %s", scope.kind, scope.namespace or "all namespaces")
             self._while_renewing(partial(self._intake.retire, scope), stop)
-
-    def _report(self) -> None:
-        self._intake.report(self._streams.statuses(), self._streams.reached())
-        self._intake.report_listed(self._streams.listed())
 
     def _while_renewing(self, chore: Callable[[], None], stop: threading.Event) -> None:
         """Do something that takes time in proportion to the number of objects, without losing the lease over it."""

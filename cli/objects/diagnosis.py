@@ -94,7 +94,7 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
 def _record(found: Found, operator: str, notes: Notes) -> tuple[Record | None, str | None, str | None]:
     """The record that a worker would go by, where it is, and why there is none if one should be there."""
     try:
-        record = found.counting_record(operator, notes)
+        record = found.record(operator, notes.record)
     except codec.Unreadable as problem:
         cure = "Upgrade Oarlock" if problem.future else "`oarlock retry` replaces it"
         return None, None, f"The record cannot be read, as {problem}. {cure}."

@@ -25,7 +25,6 @@ from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json, Resource
 from oarlock.common.selectors import EVERYTHING, Selector
 from oarlock.host import flags
-from oarlock.host.flags import version_option
 from oarlock.workers.progress import choice, codec
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Record
@@ -51,7 +50,7 @@ def reporting(command: Callable[..., Any]) -> Callable[..., Any]:
         except ApiError as error:
             raise UsageError(f"The call to the API server failed: {printable(str(error))}") from None
 
-    return flags.together(namespace, flags.name, flags.redis, version_option)(wrapper)
+    return flags.together(namespace, flags.name, flags.redis, flags.version_option)(wrapper)
 
 
 @dataclass(frozen=True)
@@ -90,13 +89,9 @@ class Found:
     def finalizers(self) -> list[str]:
         return self.metadata.get("finalizers") or []
 
-    def record(self, operator: str) -> Record | None:
-        """Raises `Unreadable`."""
-        return self.counting_record(operator, Notes())
-
-    def counting_record(self, operator: str, notes: Notes) -> Record | None:
-        """The record that a worker would go by, given these notes. Raises `Unreadable`."""
-        record = choice.choose(choice.read(self.body, Names.of(operator, self.resource)), notes.record)
+    def record(self, operator: str, copy: Record | None = None) -> Record | None:
+        """The record that a worker would go by, given the copy in Redis. Raises `Unreadable`."""
+        record = choice.choose(choice.read(self.body, Names.of(operator, self.resource)), copy)
         if isinstance(record, codec.Unreadable):
             raise record
         return record

@@ -54,7 +54,7 @@ class Handback:
     def _patch(self, found: Found, status: bool | None = None) -> Json:
         """All of the patch, or only its status, or all but that."""
         try:
-            record = found.counting_record(self._operator, self._queue.notes(found))
+            record = found.record(self._operator, self._queue.notes(found).record)
         except Unreadable as problem:
             raise UsageError(f"Its record cannot be read, as {problem}. Release it without --to-kopf.") from None
         patch = to_kopf(

@@ -73,13 +73,11 @@ class Api:
         metrics: Metrics | None = None,
         pool_size: int = 16,
         throttle: Callable[[], None] | None = None,
-        user_agent: str = "oarlock",
     ) -> None:
         self.credentials = credentials
         self._metrics = metrics
         self._pool_size = pool_size
         self._throttle = throttle
-        self._user_agent = user_agent
         self._lock = threading.Lock()
         self._session = self._new_session(credentials.current())
         self._paused_until = 0.0  # after a 429, no thread sends before this time
@@ -325,7 +323,7 @@ class Api:
 
     def _new_session(self, login: Login) -> _Session:
         server = urlsplit(login.server)
-        headers = f"Host: {server.netloc.rpartition('@')[2]}\r\nUser-Agent: {self._user_agent}\r\n"
+        headers = f"Host: {server.netloc.rpartition('@')[2]}\r\nUser-Agent: oarlock\r\n"
         if login.authorization:
             headers += f"Authorization: {login.authorization}\r\n"
         return _Session(login, Pool(login, self._pool_size), server.path.rstrip("/"), headers)

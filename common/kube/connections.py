@@ -135,30 +135,24 @@ class Connection:
         return body
 
 
-class Cancel:
+class Cancel(threading.Event):
     """Lets one thread end the calls of another at once, however long the server stays silent."""
 
     def __init__(self) -> None:
-        self._event = threading.Event()
+        super().__init__()
         self._lock = threading.Lock()  # a connection is never interrupted after its owner has let go of it
         self._connection: Connection | None = None
 
     def set(self) -> None:
         with self._lock:
-            self._event.set()
+            super().set()
             if self._connection:
                 self._connection.interrupt()
-
-    def is_set(self) -> bool:
-        return self._event.is_set()
-
-    def wait(self, seconds: float) -> bool:
-        return self._event.wait(seconds)
 
     def attach(self, connection: Connection | None) -> None:
         with self._lock:
             self._connection = connection
-            if connection and self._event.is_set():
+            if connection and self.is_set():
                 connection.interrupt()
 
 

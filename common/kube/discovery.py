@@ -26,10 +26,11 @@ class Discovery:
         self._last_seen: dict[str, list[Resource]] = {}  # by group version; stands in while that is broken
         self._broken: set[str] = set()  # group versions that have been warned about
 
-    def refresh(self) -> None:
+    def refresh(self, group: str | None = None) -> None:
+        """Forget the kinds of one group, or by default of all."""
         with self._lock:
             self._groups = None
-            self._kinds = {}
+            self._kinds = {name: kinds for name, kinds in self._kinds.items() if group not in (None, name)}
 
     def resolve(self, selector: Selector) -> list[Resource]:
         """The kinds that match now, which may be none."""
@@ -42,7 +43,7 @@ class Discovery:
         selector = Selector.of(resource)
         found = self.resolve(selector)
         if not found:
-            self._forget(selector.group)
+            self.refresh(selector.group)
             found = self.resolve(selector)
         if not found:
             raise UsageError(f"The cluster has no kind {selector}. See `kubectl api-resources`, or install its CRD.")
@@ -59,17 +60,9 @@ class Discovery:
                 for resource in candidates:
                     if resource.version == version:
                         return resource
-                self._forget(group)
+                self.refresh(group)
         cure = f"Use {_names(candidates)}." if candidates else "Check the spelling, or install its CRD first."
         raise UsageError(f"The cluster has no kind {kind} in {api_version}. {cure}")
-
-    def _forget(self, group: str | None) -> None:
-        if group is None:
-            self.refresh()
-        else:
-            with self._lock:
-                self._groups = None
-                self._kinds.pop(group, None)
 
     def _all_groups(self) -> dict[str, Json]:
         if self._groups is None:

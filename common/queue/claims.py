@@ -201,19 +201,19 @@ class Claims:
 
     def starting(self, claim: Claim, interruption: str) -> None:
         """A handler starts. If the lock lapses from now on, the next pass is told of this `Interruption`."""
-        self._doing(claim, handler=interruption)
+        self._under_lock("doing", claim, handler=interruption)
 
     def lingering(self, claim: Claim, handler: str) -> None:
         """For `oarlock status` to show."""
-        self._doing(claim, slow=handler)
+        self._under_lock("doing", claim, slow=handler)
 
     def excuse(self, claim: Claim) -> None:
         """This process is about to be killed on purpose, which is not to count as the object's crash."""
-        self._doing(claim, excuse=True)
+        self._under_lock("doing", claim, excuse=True)
 
     def subscribe(self, claim: Claim, topic: str) -> None:
         """Call this before looking at what is waited for, so that no change falls between the two."""
-        self._waiting(claim, topic=topic)
+        self._under_lock("waiting", claim, topic=topic)
 
     def lock(self, claim: Claim, name: str) -> bool:
         """Take a named lock, or else a place in the line for it."""
@@ -221,20 +221,17 @@ class Claims:
         claim.named = name
         granted = False
         try:
-            granted = self._waiting(claim, lock=name)
+            granted = self._under_lock("waiting", claim, lock=name)
         finally:
             claim.named = name if granted else None
         return granted
 
     def unlock(self, claim: Claim) -> None:
         name, claim.named = claim.named, None
-        self._waiting(claim, unlock=name)
+        self._under_lock("waiting", claim, unlock=name)
 
-    def _doing(self, claim: Claim, **news: Any) -> None:
-        self._store.run("doing", {"key": claim.key, "token": claim.token, **news})
-
-    def _waiting(self, claim: Claim, **request: Any) -> bool:
-        return bool(self._store.run("waiting", {"key": claim.key, "token": claim.token, **request}))
+    def _under_lock(self, script: str, claim: Claim, **args: Any) -> bool:
+        return bool(self._store.run(script, {"key": claim.key, "token": claim.token, **args}))
 
     def _exchange(self, releases: Sequence[Release], **request: Any) -> Exchange:
         bulk = [release.packed() for release in releases]

@@ -69,13 +69,15 @@ class Intake:
         self._lease = round(lease_seconds * 1000)
         self._epoch = ""
 
-    def lead(self) -> Standing:
+    def lead(self, *, restart: bool = False) -> Standing:
         """Take the watcher's lease if it is free, or renew it."""
-        return self._lead()
+        leader, epoch, roster = self._run("lead", candidate=secrets.token_hex(6), lease=self._lease, restart=restart)
+        self._epoch = epoch.decode()
+        return Standing(bool(leader), self._epoch, int(roster))
 
     def new_epoch(self) -> Standing:
         """Declare everything in Redis suspect, because the cluster has gone back in time."""
-        return self._lead(restart=True)
+        return self.lead(restart=True)
 
     def resign(self) -> None:
         self._run("lead", resign=True)
@@ -95,9 +97,6 @@ class Intake:
     def sweep(self, scope: Scope, listing: int) -> None:
         """After a complete list, have workers look at each object that it did not hold."""
         self._sweep(scope, f"({listing}")
-
-    def scopes(self) -> list[Scope]:
-        return self._store.scopes()
 
     def retire(self, scope: Scope) -> None:
         """Have workers let go of the objects of a scope that is no longer watched."""
@@ -125,11 +124,6 @@ class Intake:
         """What the last watcher in this epoch reported, so that a restore of etcd is noticed across restarts."""
         stored = orjson.loads(self._store.redis.hget(self._store.keys.epoch, "reached") or "{}")
         return dict(stored.get(self._epoch, {}))
-
-    def _lead(self, restart: bool | None = None) -> Standing:
-        leader, epoch, roster = self._run("lead", candidate=secrets.token_hex(6), lease=self._lease, restart=restart)
-        self._epoch = epoch.decode()
-        return Standing(bool(leader), self._epoch, int(roster))
 
     def _sweep(self, scope: Scope, before: str) -> None:
         while self._run("sweep", scope=str(scope), before=before, limit=BATCH) == BATCH:

@@ -30,11 +30,7 @@ if args.plan then call('HSET', K.plans, args.plan_id, args.plan) end
 review_plans()
 roster_changed()
 
-local shards, stated = call('HGETALL', K.shards), {}
-for _, shard in ipairs(args.shards) do stated[shard] = true end
-for i = 1, #shards, 2 do
-  if shards[i + 1] == args.worker and not stated[shards[i]] then call('HDEL', K.shards, shards[i]) end
-end
+free_shards(args.worker)
 for _, shard in ipairs(args.shards) do call('HSET', K.shards, shard, args.worker) end
 
 -- By token, since the exchange whose reply was lost may have released an object and claimed it again.
@@ -47,11 +43,7 @@ end
 if args.epoch ~= epoch.id then
   for i, claim in ipairs(args.held) do
     local hash = K.object .. claim.key
-    if not call('HGET', hash, 'version') then
-      call('HSET', hash, 'version', claim.version, 'body', ARGV[i + 1], 'name', claim.name, 'lane', claim.lane,
-        'unlisted', 1)
-      call('PERSIST', hash)
-    end
+    restore(claim, ARGV[i + 1])
     call('HSET', hash, 'lock', claim.token, 'owner', args.worker, 'woken', 'fresh')
     call('ZADD', K.running, now, claim.key)
     if claim.named then

@@ -3,13 +3,8 @@
 
 require_worker()
 for i, pin in ipairs(args.pins) do
-  local hash = K.object .. pin.key
-  if not call('HGET', hash, 'version') then
-    -- If no list brings it back, its pass finds out that it is gone.
-    call('HSET', hash, 'version', pin.version, 'body', ARGV[i + 1], 'name', pin.name, 'lane', pin.lane, 'unlisted', 1)
-    call('PERSIST', hash)
-  end
-  call('HSET', hash, 'pin', pin.lane)
+  restore(pin, ARGV[i + 1])
+  call('HSET', K.object .. pin.key, 'pin', pin.lane)
   wake(pin.key, 'fresh')
 end
 announce()

@@ -216,15 +216,19 @@ local function review_plans()
   end
 end
 
+local function free_shards(worker)
+  local shards = call('HGETALL', K.shards)
+  for i = 1, #shards, 2 do
+    if shards[i + 1] == worker then call('HDEL', K.shards, shards[i]) end
+  end
+end
+
 local function remove_worker(worker)
   if call('ZREM', K.leases, worker) == 0 then return end
   for _, key in ipairs(call('ZRANGE', K.running, 0, -1)) do
     if call('HGET', K.object .. key, 'owner') == worker then lapse(key, true) end
   end
-  local shards = call('HGETALL', K.shards)
-  for i = 1, #shards, 2 do
-    if shards[i + 1] == worker then call('HDEL', K.shards, shards[i]) end
-  end
+  free_shards(worker)
   call('HDEL', K.enrolled, worker)
   call('HDEL', K.workers, worker)
   review_plans()
@@ -282,6 +286,14 @@ local function enter_epoch()
     call('HSET', K.epoch, 'first', 0, 'hold_until', math.max(epoch.hold_until, epoch.began + args.lease))
   end
   return epoch
+end
+
+-- Store a worker's copy of an object that Redis has lost. If no list brings it back, its pass finds that it is gone.
+local function restore(object, body)
+  local hash = K.object .. object.key
+  if call('HGET', hash, 'version') then return end
+  call('HSET', hash, 'version', object.version, 'body', body, 'name', object.name, 'lane', object.lane, 'unlisted', 1)
+  call('PERSIST', hash)
 end
 
 local function require_worker()
