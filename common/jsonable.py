@@ -23,7 +23,7 @@ class NotJson(OarlockError):
 
 
 class _Refused(Exception):
-    """Collects the path on its way up, so that good values pay nothing for it."""
+    """A bad value. Its path is built as the exception rises, so good values pay nothing for paths."""
 
     def __init__(self, what: str) -> None:
         self.what = what

@@ -15,13 +15,13 @@ from oarlock.common.resources import Json, Resource
 
 _OBJECTS = logging.getLogger("oarlock.objects")
 
-# At DEBUG these print bodies, headers and tokens.
+# At DEBUG these libraries print bodies, headers and tokens.
 _INDISCREET = (
     *("kubernetes", "kubernetes_asyncio", "urllib3", "requests_oauthlib", "oauthlib", "google.auth"),
     *("websocket", "httpcore", "hpack", "botocore", "redis", "rq", "watchfiles"),
 )
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "k8s_ref"}  # the last repeats `object`
+_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "k8s_ref"}  # k8s_ref repeats `object`
 
 
 def configure(level: int = logging.INFO, format: str = "text", *, internals: bool = False) -> None:
@@ -43,7 +43,7 @@ def objects_logger() -> logging.Logger:
 
 
 def send_objects_to(logger: logging.Logger) -> None:
-    """Have lines about objects logged there from now on."""
+    """Send the lines about objects to this logger from now on."""
     global _OBJECTS  # noqa: PLW0603
     _OBJECTS = logger
 
@@ -73,10 +73,12 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
 
 
 class _Handler(logging.StreamHandler[Any]):
-    """Marks our handler, so that configuring twice does not print twice."""
+    """A type of our own, so that a second `configure` finds and replaces the first handler."""
 
 
 class _Formatter(logging.Formatter):
+    """What both formats share: the process's name and the traceback."""
+
     process = "main"
 
     def _trace(self, record: logging.LogRecord) -> str:

@@ -18,7 +18,7 @@ SINGLE_SHARD = "0"
 
 @dataclass(frozen=True)
 class Affinity:
-    """What must share a process."""
+    """The rule for which objects must share a process."""
 
     mode: str = "none"
     argument: str = ""
@@ -80,6 +80,8 @@ class PlannedKind:
 
 @dataclass(frozen=True)
 class Plan:
+    """The kinds, namespaces and affinity of one version of an operator's code."""
+
     kinds: tuple[PlannedKind, ...]
     namespaces: tuple[str, ...] = ()  # names and globs; none means all
     affinity: str = "none"

@@ -26,7 +26,7 @@ _LASTING = ("CustomResourceDefinition", "Namespace")  # slow to make again, and 
 
 
 class Objects:
-    """`resource` is written as in a decorator: "pods", "records.example.dev" or ("example.dev", "v1", "records")."""
+    """A test's client. `resource` is written as in a decorator, such as "pods" or ("example.dev", "v1", "records")."""
 
     def __init__(self, cluster: Cluster, root: Path) -> None:
         self.namespace = f"test-{secrets.token_hex(4)}"

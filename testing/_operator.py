@@ -144,7 +144,7 @@ class Operator(Objects):
             nonlocal looked_at
             if reasons := self._pending.to_settle(retries=retries):
                 return reasons
-            # An object that needs one of an unwatched kind would notice it only at its next check, so that comes now.
+            # An object that needs an object of an unwatched kind notices it only at a check, so check now.
             progress, waiting = self._calls.stat().st_size, self._pending.troubles(State.WAITING)
             if not waiting or progress == looked_at:
                 return []
@@ -198,7 +198,7 @@ class Operator(Objects):
         return "".join(path.read_text(errors="replace") for path in self._logs)
 
     def _wait_until_seen(self, kind: Resource, metadata: Json) -> None:
-        """An object that came and went unseen would leave `settle` nothing to compare."""
+        """Wait for the watcher to store the object: `settle` cannot notice one that came and went unseen."""
         __tracebackhide__ = True
         key, namespace = object_key(kind.id, metadata["uid"]), metadata.get("namespace")
 
@@ -240,7 +240,7 @@ class Operator(Objects):
         return "\n".join([headline, *parts])
 
     def _clean_up(self) -> None:
-        """Other tests share the cluster, and their operators may watch all of it."""
+        """Remove the test's objects, since other tests share the cluster and their operators may watch all of it."""
         self._remove_applied()
         for resource, namespace in self._watched:
             if resource.namespaced or self._api.get(CRDS, None, resource.id):

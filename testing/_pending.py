@@ -18,7 +18,7 @@ from oarlock.workers.progress.record import State
 
 
 class Pending:
-    """Each list that it returns holds reasons, in words. An empty one means that nothing is left."""
+    """Lists in words what an operator has left to do. An empty list means that nothing is left."""
 
     def __init__(self, store: Store, api: Api, processes: int) -> None:
         self._store = store
@@ -40,11 +40,11 @@ class Pending:
         ]
 
     def to_settle(self, *, retries: bool) -> list[str]:
-        """The order of the reads is what makes this sound.
+        """The reasons why the operator has not settled. The order of the reads matters.
 
-        Every claim moves the fence. If it stands still from a moment without passes to the end, no handler wrote in
-        between, so the lists hold all of their writes. A push stores a version and queues its object in one step, so
-        the queues, read after the versions, hold whatever those writes have made due.
+        Every claim moves the fence. If the fence stands still from a moment without passes to the end, no handler wrote
+        in between, so the lists show all the handlers' writes. A push stores a version and queues its object in one
+        step, so the queues, read after the versions, show whatever those writes have made due.
         """
         if reasons := self.to_start():
             return reasons

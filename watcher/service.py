@@ -23,7 +23,7 @@ from oarlock.watcher.streams import Streams
 logger = logging.getLogger(__name__)
 
 _TICK = 0.25
-_EAGER_TICK = 0.025  # while a new term has no plan, which is when someone is waiting for the operator to start
+_EAGER_TICK = 0.025  # while a new term has no plan yet, so that the operator starts promptly
 _EAGER_SECONDS = 10.0
 _REPORT_SECONDS = 1.0
 _REMIND_SECONDS = 60.0
@@ -43,6 +43,8 @@ class _Term:
 
 
 class Watcher:
+    """Competes for the lease, and runs the streams while it leads."""
+
     def __init__(self, options: Options, api: Api, store: Store, metrics: Metrics) -> None:
         self._lease = options.lease
         self._store = store
@@ -50,7 +52,7 @@ class Watcher:
         self._intake = Intake(store, options.lease)
         self._streams = Streams(api, self._intake, metrics)
         self._term: _Term | None = None
-        self._plans: tuple[Plan, ...] = ()  # the last live ones: the streams outlast a restart of all the workers
+        self._plans: tuple[Plan, ...] = ()  # the last live plans: the streams outlast a restart of all the workers
         self._standing_by = False
         self._reporter = Reporter(options.reports, "watcher", metrics, self._state)
         self._complained_at: float | None = None  # set while Redis is failing
@@ -93,14 +95,14 @@ class Watcher:
         term = self._term if self._term and self._term.epoch == standing.epoch else self._begin_term(standing.epoch)
         if term.rewound or self._streams.rewound:
             term.rewound = True
-            # A push from the undone future must not land in the new epoch.
+            # The streams must end first: a push from before the restore of etcd must not land in the new epoch.
             if self._streams.stop(_TICK):
                 self._intake.new_epoch()
             return
         if standing.roster_version != term.roster_version:
             roster = self._store.roster()
             self._plans = tuple(roster.plans.values()) or self._plans
-            # Before any new list, whose objects would be queued a second time.
+            # Requeue before `align` starts a new list, or the listed objects would be queued twice.
             self._while_renewing(partial(self._intake.follow, roster), stop)
             term.roster_version = standing.roster_version
         self._streams.align(self._plans, term.reason)

@@ -18,14 +18,14 @@ logger = logging.getLogger(__name__)
 
 
 class Sink(Protocol):
-    """Any of these calls is repeated if it fails."""
+    """Receives a stream's lists and events. A call that fails is repeated."""
 
     def begin_list(self) -> None: ...
 
     def add_page(self, items: Sequence[Json]) -> None: ...
 
     def end_list(self) -> None:
-        """The list is complete, so whatever it did not hold is no longer there."""
+        """The list is complete, so any object that it lacked is no longer there."""
 
     def add_events(self, events: Sequence[Event]) -> None: ...
 
@@ -65,7 +65,7 @@ class QueueSink:
             problem = f"it has no metadata.{error.args[0]}"
         except orjson.JSONEncodeError:
             problem = "it is nested too deeply"
-        # One odd object must not hold up the rest of its kind.
+        # One odd object must not block the rest of its kind.
         logger.error("%s %s cannot be handled: %s", spec.resource.id, name, problem)
         return None
 

@@ -35,18 +35,22 @@ _REMIND_SECONDS = 60.0
 
 
 class State(enum.Enum):
+    """A stream's next step."""
+
     LIST = enum.auto()  # read everything, and set the cursor
     WATCH = enum.auto()  # follow changes from the cursor, for one short watch
-    CHECK = enum.auto()  # make sure that the cluster has not gone back behind the cursor: that watch would stay silent
-    REWOUND = enum.auto()  # it has; final, as nothing in Redis can be trusted before a new epoch
+    CHECK = enum.auto()  # make sure that the cluster is not behind the cursor, or the watch would stay silent
+    REWOUND = enum.auto()  # the cluster has gone back; final, as Redis cannot be trusted before a new epoch
     STOPPED = enum.auto()  # final
 
 
 class _Stopping(Exception):
-    pass
+    """Ends a step early, because the stream was told to stop."""
 
 
 class Stream:
+    """Lists and watches what one spec names, and hands the objects to a sink."""
+
     def __init__(
         self, spec: StreamSpec, sink: Sink, api: Api, metrics: Metrics, *, reason: str, reached: str = ""
     ) -> None:
@@ -76,7 +80,7 @@ class Stream:
         self._cancel.set()
 
     def join(self, seconds: float) -> bool:
-        """Wait for the end, and say whether it has come. Nothing reaches the sink after it."""
+        """Wait for the thread, and say whether it has ended. An ended stream sends nothing more to the sink."""
         self._thread.join(seconds)
         return not self._thread.is_alive()
 
@@ -184,7 +188,7 @@ class Stream:
         return State.LIST
 
     def _deliver(self, call: Callable[..., None], *args: Any) -> None:
-        """Hold on to a batch until Redis takes it. The API server keeps what comes after, or answers 410."""
+        """Retry a batch until Redis takes it. The API server keeps the later events, or answers 410."""
         failed = False
         while not self.stopping:
             try:

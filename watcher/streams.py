@@ -16,6 +16,8 @@ from oarlock.watcher.stream import State, Stream
 
 
 class Streams:
+    """Starts and stops streams, so that no two cover the same object."""
+
     def __init__(self, api: Api, intake: Intake, metrics: Metrics) -> None:
         self._api = api
         self._intake = intake
@@ -25,8 +27,8 @@ class Streams:
         self._namespaces = NamespaceSink()
         self._namespace_stream: Stream | None = None  # only while a glob needs it
         self._inputs: tuple[Sequence[Plan], frozenset[str] | None] = ((), None)
-        self._wanted: set[StreamSpec] = set()  # follows from the inputs
-        self._globbed: set[str] = set()  # likewise
+        self._wanted: set[StreamSpec] = set()  # derived from `_inputs`
+        self._globbed: set[str] = set()  # derived from `_inputs`
         self._reached: dict[str, str] = {}  # kind -> the newest version seen in this epoch
 
     @property
@@ -49,7 +51,7 @@ class Streams:
                 self._running[spec] = self._start(spec, QueueSink(spec, self._intake, self._metrics), reason)
 
     def stop(self, seconds: float = 0) -> bool:
-        """Stop them all, and say whether they have ended within the time."""
+        """Stop every stream, and say whether all have ended within the time."""
         for stream in self._all():
             self._dismiss(stream)
         self._running, self._namespace_stream, self._namespaces = {}, None, NamespaceSink()
@@ -58,7 +60,7 @@ class Streams:
         return not self._leaving
 
     def abandoned(self, scopes: Iterable[Scope]) -> list[Scope]:
-        """Those of the scopes that are no longer watched, and whose objects no other stream is still to take over."""
+        """The scopes that are no longer watched, and whose objects no other stream has yet to take over."""
         wanted = {spec.scope for spec in self._wanted}
         unsettled = [spec.scope for spec in self._wanted if not (spec in self._running and self._running[spec].listed)]
         unsettled += [stream.spec.scope for stream in self._leaving]

@@ -32,7 +32,7 @@ def of_processes(living: Sequence[Report], counters: Mapping[str, float]) -> Ite
         name, labels = orjson.loads(series)
         samples[name.rpartition("_")[0]].append((name, labels, value))  # less _total, _bucket, _count or _sum
     gauges = defaultdict(list)
-    for report in (report for report in living if report.role != "webhook"):  # it has no passes and no lease
+    for report in (report for report in living if report.role != "webhook"):  # a webhook has no passes and no lease
         for series, value in report.gauges.items():
             name = orjson.loads(series)[0]
             if (name in _WATCHERS_GAUGES) == (report.role == "watcher"):

@@ -89,7 +89,7 @@ def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]
         yield Problem("No worker is at work, so nothing is handled.")
     elif unowned := needed - owned:
         yield Problem(f"Shards without a worker: {unowned}. Their objects wait.")
-    if fleet.held_for:
+    if fleet.recovering_for:
         yield Problem("Redis was emptied or replaced. Claims wait for one lease, while everything is listed anew.")
     for selector in fleet.missing:
         yield Problem(f"The API server has no kind for {selector}, or does not say. Is its CRD installed?")

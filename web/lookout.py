@@ -15,11 +15,11 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_LONGEST_READ = 2.0  # seconds after which the answer before it no longer stands in for one that has not come
+_LONGEST_READ = 2.0  # seconds for which the previous answer stands in for a read that has not returned
 
 
 class RedisAway(OarlockError):
-    """Its message is a sentence for whoever is on call."""
+    """Redis could not be read. The message is a sentence for whoever is on call."""
 
     @classmethod
     def over(cls, error: object) -> "RedisAway":
@@ -38,7 +38,7 @@ class Lookout(Generic[T]):
         self._began = self._ended = 0.0
 
     def look(self, patience: float = 5.0) -> T:
-        """Raises `RedisAway`."""
+        """The latest answer, waited for up to `patience` seconds. Raises `RedisAway`."""
         with self._lock:
             if self._latest is None or (self._latest.done() and time.monotonic() - self._ended > self._fresh):
                 self._earlier, self._latest, self._began = self._latest, Future(), time.monotonic()

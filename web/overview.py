@@ -12,7 +12,7 @@ FORMAT = 1
 
 
 class Search(NamedTuple):
-    """Which of the objects that wait or fail to show: those whose kind, name, state or reason hold all the words."""
+    """Selects the waiting or failing objects whose kind, name, state or reason contain all the words."""
 
     words: str = ""
     state: str = ""
@@ -98,7 +98,7 @@ def overview(operator: str, fleet: Fleet, troubles: Sequence[Trouble], search: S
 
 
 def without_redis(operator: str, problem: str) -> Json:
-    """It has no figures, rather than zeros that look like an idle fleet."""
+    """The document while Redis is away. It omits the figures, as zeros would look like an idle fleet."""
     return {"format": FORMAT, "operator": operator, "redis_up": False, "problems": [problem]}
 
 

@@ -49,7 +49,7 @@ def app(store: Store, reports: str | None = None) -> WSGIApplication:
         return exposition.render(store.operator, [*own, *exposition.of_fleet(fleet)])
 
     def health() -> Health:
-        """The fleet's problems do no harm: this page is where one reads them, and admission webhooks need no Redis."""
+        """The fleet's problems never fail a probe: this page must stay up to show them, and webhooks need no Redis."""
         living = webhook.read()[0] if webhook else []
         problems = list(process_problems(living, {"webhook": 1} if webhook else {}, time.monotonic()))
         try:

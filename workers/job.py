@@ -219,7 +219,7 @@ class _Membership:
             try:
                 if not self._joined:
                     asked_at = time.monotonic()
-                    self._claims.join(self._member, held=self._held)
+                    self._claims.join(self._member, claims=self._held)
                     self._lease.extend(asked_at)
                     self._joined = True
                 exchange = self._claims.claim(key) if key else self._claims.exchange(releases)

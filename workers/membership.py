@@ -62,7 +62,7 @@ class Membership:
             return False
         roster = self._program.store.roster()
         self._mention_pause()
-        version, hold = roster.version, self._claims.hold_left()
+        version, hold = roster.version, self._claims.recovery_left()
         self._review_at = time.monotonic() + hold if hold else math.inf
         if self.draining:
             wanted: set[str] = set()

@@ -18,6 +18,8 @@ _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
 
 
 class Right(NamedTuple):
+    """One verb on one resource in one place."""
+
     namespace: str  # or CLUSTER
     group: str
     resource: str  # a plural, perhaps with a subresource
@@ -65,7 +67,7 @@ def _verbs(kind: Kind) -> Iterator[str]:
     if _is_written(kind):
         yield "patch"
     for dependency in kind.dependencies:
-        if dependency.mapper is None:  # it is in `owns=`, so `oarlock.apply` makes these
+        if dependency.mapper is None:  # the kind is in `owns=`, so `oarlock.apply` makes its objects
             yield from ("create", "patch")
             if dependency.reconciler.prune:
                 yield "delete"
@@ -76,7 +78,7 @@ def _for_webhooks(survey: Survey) -> Iterator[Right]:
         return
     name = survey.webhook_config or f"{survey.options.name}.{DOMAIN}"
     for trigger, resource in CONFIGURATIONS.items():
-        # Both are kept, since one that an earlier release of the code wrote must be emptied.
+        # Both configurations are covered, since one that earlier code wrote must be emptied when no longer needed.
         yield from (Right(CLUSTER, resource.group, resource.plural, name, verb) for verb in ("get", "update"))
         if survey.registry.of(trigger):
-            yield Right(CLUSTER, resource.group, resource.plural, "", "create")  # RBAC cannot limit this by name
+            yield Right(CLUSTER, resource.group, resource.plural, "", "create")  # RBAC cannot limit create by name

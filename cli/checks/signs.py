@@ -1,4 +1,4 @@
-"""What a handler's source shows about its writes. Where it cannot be read, the answer is yes."""
+"""What a handler's source shows about its writes. A handler whose source cannot be read may write anything."""
 
 import ast
 import inspect

@@ -36,16 +36,18 @@ options = flags.together(
 
 @dataclass
 class Survey:
+    """An operator's handlers, and the kinds that they match in the cluster."""
+
     options: Options
     registry: Registry
     webhook_config: str | None
     account: tuple[str, str] | None  # namespace, name
     api: Api | None = None
-    no_api: str = ""  # why there is none
+    no_api: str = ""  # why `api` is None
     kinds: list[Kind] = field(default_factory=list)
     assumed: list[Resource] = field(default_factory=list)  # not in the cluster, but named in full
     missing: list[Selector] = field(default_factory=list)  # not in the cluster
-    unknown: list[Selector] = field(default_factory=list)  # of those, the ones that are not named in full
+    unknown: list[Selector] = field(default_factory=list)  # missing, and not named in full
 
 
 def take(values: dict[str, Any], *, offline: bool = False) -> Survey:

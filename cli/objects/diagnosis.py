@@ -103,7 +103,7 @@ def _record(found: Found, operator: str, notes: Notes) -> tuple[Record | None, s
 
 
 def _triggers(found: Found, queue: Queue, code: Handlers | None) -> dict[str, list[str]]:
-    """By handler: from the code, or else from the running workers' plans."""
+    """The triggers by handler id: from the code, or else from the running workers' plans."""
     if code:
         pairs = [(handler.trigger.value, id) for id, stack in code.kind.recorded.items() for handler in stack]
     else:
@@ -124,7 +124,7 @@ def _tasks(found: Found, code: Handlers, inputs: Inputs, record: Record | None, 
         replace(notes.schedule, resumed=dict.fromkeys(code.kind.recorded, "")),
         time.time(),
         lambda inputs, change: object_arguments(indices, found.resource, inputs.body, change, Memo(), logger),
-        has_finalizer=bool(found.finalizers),  # startup may have given ours any name
+        has_finalizer=bool(found.finalizers),  # a startup handler may have given our finalizer any name
     )
     return {task.handler.id: task for task in assess(situation).tasks}
 

@@ -94,7 +94,7 @@ def _queue_lines(queue: Json) -> Iterator[str]:
     facts = {"no worker is running": not queue["workers"], "no watcher is running": not queue["watcher"]}
     facts |= {"it is paused": queue["paused"], "the watcher has not reported this object": not queue["known"]}
     if any(facts.values()):
-        yield _row("Fleet", "; ".join(fact for fact, holds in facts.items() if holds))
+        yield _row("Fleet", "; ".join(fact for fact, true in facts.items() if true))
     lock = queue["lock"]
     yield _row("Lock", f"held by {lock['worker']} since {_when(lock['since'])}" if lock else "free")
     if queue["namedLock"]:

@@ -35,12 +35,12 @@ _OURS = re.compile(rf"([a-z0-9-]+)\.{re.escape(DOMAIN)}/(progress(-rs)?|finalize
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _TRIES = 20
 
-# Unlike the operator's own -n, this reads no variable: that one may hold several names and globs.
+# Reads no environment variable, since the variable of the operator's own -n may list several names and globs.
 namespace = click.option("-n", "--namespace", metavar="NAME", help="By default the kubeconfig's.")
 
 
 def reporting(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the flags that all three take, and put the API server's refusals in one line."""
+    """Add the flags that all three commands take, and put the API server's refusals in one line."""
 
     @functools.wraps(command)
     def wrapper(**values: Any) -> Any:
@@ -97,14 +97,14 @@ class Found:
         return record
 
     def operator(self, given: str | None) -> str:
-        """The one that was named, or else the only one that has left its mark here."""
+        """The operator that was named, or else the only operator with a record or a finalizer on the object."""
         if given is not None:
             return operator_named(given)
-        marks = sorted({match[1] for key in (*self.annotations, *self.finalizers) if (match := _OURS.fullmatch(key))})
-        if len(marks) == 1:
-            return marks[0]
-        if marks:
-            raise UsageError(f"{self} has records of {' and '.join(marks)}. Choose one with --name.")
+        names = sorted({match[1] for key in (*self.annotations, *self.finalizers) if (match := _OURS.fullmatch(key))})
+        if len(names) == 1:
+            return names[0]
+        if names:
+            raise UsageError(f"{self} has records of {' and '.join(names)}. Choose one with --name.")
         raise UsageError(f"{self} carries no operator's record. Say which operator you mean with --name.")
 
 
@@ -122,6 +122,8 @@ def split(target: str) -> tuple[str, str | None]:
 
 
 class Cluster:
+    """The API server, as the current kubeconfig user sees it."""
+
     def __init__(self, namespace: str | None) -> None:
         if namespace is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", namespace):
             raise UsageError(f"{namespace!r} is not a namespace's name.")
@@ -231,7 +233,7 @@ class Queue:
 
 
 def each(objects: Iterable[Found], act: Callable[[Found], object]) -> int:
-    """One object's refusal does not stop the others. Returns how many were refused."""
+    """Act on every object, reporting refusals and carrying on. Returns how many were refused."""
     refused = 0
     for found in objects:
         try:

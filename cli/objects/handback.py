@@ -18,6 +18,8 @@ from oarlock.workers.progress.due import CAUSES
 
 
 class Handback:
+    """A callable that hands one object back to kopf."""
+
     def __init__(self, cluster: Cluster, queue: Queue, operator: str, code: Code | None) -> None:
         """Runs the code's startup and cleanup handlers, since startup says where kopf keeps its state."""
         self._cluster = cluster
@@ -45,14 +47,14 @@ class Handback:
         resource = next(iter(self._handlers.get(found.resource.id, {}).values()), found.resource)
         latest = cluster.again(Found(resource, found.body))
         if latest and "status" in resource.subresources:
-            # Ours stay until kopf's state is whole, so that an interrupted release can be run again.
+            # Our record stays until kopf's state is whole, so that an interrupted release can be run again.
             cluster.edit(latest, lambda now: self._patch(now, status=True), subresource="status")
             latest = cluster.again(latest)
             return latest and cluster.edit(latest, lambda now: self._patch(now, status=False))
         return latest and cluster.edit(latest, self._patch)
 
     def _patch(self, found: Found, status: bool | None = None) -> Json:
-        """All of the patch, or only its status, or all but that."""
+        """The whole patch; with `status`, only its status (True) or all but its status (False)."""
         try:
             record = found.record(self._operator, self._queue.notes(found).record)
         except Unreadable as problem:

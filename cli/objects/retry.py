@@ -65,7 +65,7 @@ def _failed(cluster: Cluster, queue: Queue, operator: str, kind: str | None, nam
 def _retry(cluster: Cluster, queue: Queue, operator: str, found: Found) -> None:
     notes = queue.notes(found)
     written = cluster.edit(found, partial(_rewritten, operator, notes))
-    # The write wakes the object. A mark as well could come after that try has failed, and bring another.
+    # A write wakes the object by itself. A mark on top could arrive after the new try has failed, and cause a second.
     unwritten = not written and notes.record is not None and notes.record.retried() != notes.record
     marked = (unwritten or notes.brakes.cooldown or notes.brakes.cut_short) and queue.mark(found, marks.RETRY)
     if written or marked:

@@ -36,6 +36,8 @@ _PLAIN_PATH = re.compile(r"/[!-~]*")
 
 
 class Event(NamedTuple):
+    """One event of a watch."""
+
     type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
     object: Json
 
@@ -52,6 +54,8 @@ class _Session:
 
 @dataclass(slots=True)
 class _Call:
+    """One request, which may be sent more than once."""
+
     method: str
     path: str
     query: str
@@ -346,7 +350,7 @@ def _refusal(call: _Call, connection: Connection, code: int, data: bytes) -> Api
         status = None
     if isinstance(status, dict) and status.get("kind") == "Status":
         return errors.from_status(call.method, call.path, code, status, retry_after)
-    genuine = b"audit-id" in connection.headers  # the API server puts it on every reply
+    genuine = b"audit-id" in connection.headers  # the API server puts this header on every reply
     return errors.from_text(call.method, call.path, code, data, retry_after, genuine=genuine)
 
 

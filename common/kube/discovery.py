@@ -23,7 +23,7 @@ class Discovery:
         self._lock = threading.RLock()
         self._groups: dict[str, Json] | None = None  # every group, once a selector has needed them all
         self._kinds: dict[str, list[Resource]] = {}  # by group
-        self._last_seen: dict[str, list[Resource]] = {}  # by group version; stands in while that is broken
+        self._last_seen: dict[str, list[Resource]] = {}  # by group version; stands in while its discovery fails
         self._broken: set[str] = set()  # group versions that have been warned about
 
     def refresh(self, group: str | None = None) -> None:
@@ -83,7 +83,7 @@ class Discovery:
         """A group's versions, best first."""
         if not group:
             return ["v1"]
-        # The aggregator answers this itself, also for a group whose own server is down.
+        # The aggregator lists the versions itself, even for a group whose own server is down.
         described = self._all_groups().get(group, {})
         versions = [described.get("preferredVersion"), *described.get("versions", ())]
         return list(dict.fromkeys(version["version"] for version in versions if version))

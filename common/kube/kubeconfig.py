@@ -21,6 +21,8 @@ from oarlock.common.resources import Json
 
 @dataclass(frozen=True)
 class _File:
+    """One parsed kubeconfig file."""
+
     path: Path
     documents: list[Json]
 
@@ -97,8 +99,8 @@ def _parse(path: Path) -> _File:
         raise UsageError(f"The kubeconfig {path} cannot be read ({error.strerror}). Correct KUBECONFIG.") from None
     except yaml.YAMLError as error:
         # The parser's own message quotes the line, which may hold a token.
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
+        place = getattr(error, "problem_mark", None)
+        where = f" at line {place.line + 1}" if place else ""
         raise UsageError(f"The kubeconfig {path} is not valid YAML{where}. Correct it.") from None
     if not all(isinstance(document, dict) for document in documents):
         raise UsageError(f"{path} is not a kubeconfig. Point KUBECONFIG at the file that kubectl uses.")

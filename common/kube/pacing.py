@@ -8,7 +8,7 @@ _throttles: dict[str, Callable[[], None]] = {}  # by the start of a server's URL
 
 
 def pace_clients(server: str, throttle: Callable[[], None] | None) -> None:
-    """Call `throttle` before each request that any such client sends to this server. None ends that."""
+    """Call `throttle` before each request that a `kubernetes` client sends to this server. None removes it."""
     prefix = f"{server.rstrip('/')}/"
     if throttle is None:
         _throttles.pop(prefix, None)

@@ -1,4 +1,4 @@
-"""What of an object is kept in Redis."""
+"""How an object's body and notes are stored in Redis."""
 
 import zlib
 from contextlib import suppress
@@ -9,7 +9,7 @@ from oarlock.common.resources import Json, Resource
 
 _IDENTITY = ("name", "namespace", "uid", "resourceVersion")
 
-# What most objects and notes say, for zlib to refer to. It is part of the layout: no byte of it may change.
+# A zlib dictionary of the text in most objects and notes. It is part of the layout: no byte of it may change.
 _DICTIONARY = (
     rb'"ownerReferences":[{"blockOwnerDeletion":true,"controller":true,"finalizers":[".oarlock.dev/finalizer"],'
     rb'"status":{"conditions":[{"lastTransitionTime":"message":"observedGeneration":"reason":"status":"True","type":'
@@ -36,7 +36,7 @@ def slim(resource: Resource, body: Json) -> bytes:
 
 
 def pack(body: bytes, notes: bytes) -> bytes:
-    """What a pass leaves. An object's inputs stand in its body, its annotation and its notes, so it shrinks well."""
+    """Compress a body and its notes together, as the body, its annotation and the notes repeat the same inputs."""
     text = b"%b\n%b" % (body, notes)
     # Setting up the largest window and tables would take longer than a small object does.
     bits = min((len(_DICTIONARY) + len(text)).bit_length(), zlib.MAX_WBITS)

@@ -17,7 +17,7 @@ def throttle_for(store: Store, rate: float | None) -> Callable[[], None] | None:
         try:
             seconds = store.run("budget", {"rate": rate}) / 1000
         except redis.RedisError:
-            seconds = 1 / rate  # no new pass starts without Redis, and those running should finish
+            seconds = 1 / rate  # no new pass starts without Redis, and running passes should finish
         time.sleep(seconds)
 
     return wait_for_turn

@@ -62,24 +62,24 @@ class Release:
     """What the queue is to do with an object when its lock is given back."""
 
     claim: Claim
-    version: str  # the latest that the pass took into account
-    body: bytes = b""  # that version, if it came from the API server
+    version: str  # the latest version that the pass took into account
+    body: bytes = b""  # the body at `version`, if it came from the API server
     notes: bytes = b""
     after: float | None = None  # seconds until the next pass
     state: str | None = None
-    reason: str | None = None  # why it waits or fails
-    topics: Collection[str] = ()  # what it goes on waiting for
-    gone: bool = False  # the API server has said so
-    forget: bool = False  # if the watcher still does not see it, nothing of it need be kept
-    pin: bool = False  # keep it in this lane, where its daemons run
-    suspect: bool = False  # it has yet to show that it no longer kills its process
+    reason: str | None = None  # why the object waits or fails
+    topics: Collection[str] = ()  # what the object goes on waiting for
+    gone: bool = False  # the API server has confirmed the deletion
+    forget: bool = False  # delete the object from Redis, unless the watcher sees it again
+    pin: bool = False  # keep the object in the claim's lane, where its daemons run
+    suspect: bool = False  # keep the count of crashes: the object may still kill its process
     unfinished: bool = False  # its latest change is not handled yet
     untouched: bool = False  # there was no pass: leave its notes, marks and state as they were
     lane: str | None = None  # where it goes next, if not to its own lane
 
     @property
     def fetched(self) -> bool:
-        """Whether its body is to replace the one that was claimed."""
+        """Whether `body` is to replace the claimed body."""
         return bool(self.body) and not is_newer(self.claim.version, self.version)
 
     def packed(self) -> bytes:
@@ -121,14 +121,16 @@ class Pin(NamedTuple):
 
 
 class Exchange(NamedTuple):
+    """The reply to one exchange."""
+
     claims: list[Claim]
     roster_version: int
-    feed: int  # an index that has read the feed this far is as new as these claims
+    feed: int  # the feed's position; an index that has reached it is as new as the claims
     next_due: float | None  # seconds until more is due, if that is known
 
 
 class Claims:
-    """Any call may raise `redis.RedisError`. After that, or `EpochChanged`, the next exchange must follow a `join`."""
+    """One worker's access to the queue. After a `redis.RedisError` or `EpochChanged`, `join` before `exchange`."""
 
     def __init__(self, store: Store, worker: str, lease_seconds: float, *, limit: int | None = None) -> None:
         self.worker = worker
@@ -139,23 +141,23 @@ class Claims:
         self._claimed = 0
 
     def join(
-        self, member: Member, plan: Plan | None = None, held: Sequence[Claim] = (), shards: Iterable[str] = ()
+        self, member: Member, plan: Plan | None = None, claims: Sequence[Claim] = (), shards: Iterable[str] = ()
     ) -> None:
-        """Start or renew the lease, and make Redis agree with what this worker holds."""
+        """Start or renew the lease, and make Redis agree with the claims and shards that this worker has."""
         stated = [
             {"key": c.key, "token": c.token, "name": c.name, "lane": c.lane, "version": c.version}
             | ({"named": c.named} if c.named else {})
-            for c in held
+            for c in claims
         ]
         epoch = self._run(
             "join",
-            [claim.body for claim in held],
+            [claim.body for claim in claims],
             candidate=secrets.token_hex(6),
             lease=self._lease,
             member=orjson.dumps(member).decode(),
             plan=plan and plan.encode().decode(),
             plan_id=plan and plan.id,
-            held=stated,
+            claims=stated,
             shards=list(shards),
         )
         self.epoch = epoch.decode()
@@ -183,7 +185,7 @@ class Claims:
         self._store.run("wake", {"keys": [], "ring": lane})
 
     def trade_shards(self, give: Iterable[str] = (), take: Iterable[str] = ()) -> set[str]:
-        """Returns those of `take` that were free."""
+        """Give up some shards and ask for others. Returns the shards in `take` that were free."""
         return {shard.decode() for shard in self._run("shards", give=list(give), take=list(take))}
 
     def restore_pins(self, pins: Sequence[Pin]) -> None:
@@ -191,8 +193,8 @@ class Claims:
         rows = [{"key": pin.key, "name": pin.name, "lane": pin.lane, "version": pin.version} for pin in pins]
         self._run("pin", [pin.body for pin in pins], pins=rows)
 
-    def hold_left(self) -> float:
-        """Seconds for which a new epoch still holds claims back. Raises `EpochChanged`."""
+    def recovery_left(self) -> float:
+        """Seconds until claims resume after the start of a new epoch. Raises `EpochChanged`."""
         with self._store.redis.pipeline(transaction=False) as pipe:
             (epoch, until), (seconds, micros) = pipe.hmget(self._store.keys.epoch, "id", "hold_until").time().execute()
         if epoch != self.epoch.encode():
@@ -204,15 +206,15 @@ class Claims:
         self._under_lock("doing", claim, handler=interruption)
 
     def lingering(self, claim: Claim, handler: str) -> None:
-        """For `oarlock status` to show."""
+        """Record that the pass has been in this handler for a while, for `oarlock status` to show."""
         self._under_lock("doing", claim, slow=handler)
 
     def excuse(self, claim: Claim) -> None:
-        """This process is about to be killed on purpose, which is not to count as the object's crash."""
+        """Keep the coming, deliberate kill of this process from counting as the object's crash."""
         self._under_lock("doing", claim, excuse=True)
 
     def subscribe(self, claim: Claim, topic: str) -> None:
-        """Call this before looking at what is waited for, so that no change falls between the two."""
+        """Have the topic wake the object. Subscribe before checking the condition, or a change may be missed."""
         self._under_lock("waiting", claim, topic=topic)
 
     def lock(self, claim: Claim, name: str) -> bool:

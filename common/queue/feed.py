@@ -11,10 +11,12 @@ from oarlock.common.queue.store import BATCH, Store
 
 
 class Incomplete(OarlockError):
-    """Redis does not hold every object that the indices need."""
+    """Redis does not have every object that the indices need."""
 
 
 class Feed:
+    """Reads the feed, for a process that keeps indices."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -23,12 +25,12 @@ class Feed:
         epoch, position, format = self._store.redis.hmget(self._store.keys.epoch, "id", "feed", "format")
         if epoch is None:
             raise Incomplete("Redis is empty. Are a watcher and a worker running?")
-        if int(format) > FORMAT:  # a webhook's process joins no epoch, so nothing else would tell it
+        if int(format) > FORMAT:  # a webhook's process joins no epoch, so `enter_epoch` never checks for it
             raise Incomplete(self._store.later_format(int(format)))
         return epoch.decode(), int(position or 0)
 
     def after(self, position: int) -> list[str]:
-        """The keys at the next positions. None at all if the very next has expired or been cut off."""
+        """The keys at the next positions. Empty if the very next position has expired or been trimmed."""
         first = f"0-{position + 1}"
         entries = self._store.redis.xrange(self._store.keys.feed, first, "+", count=BATCH)
         return [fields[b"key"].decode() for _, fields in entries] if entries and entries[0][0].decode() == first else []

@@ -62,7 +62,7 @@ class Fleet:
     now: float
     known: bool  # whether any process has used this name since Redis was last empty
     paused_for: float | None
-    held_for: float  # how much longer claims wait after a new epoch
+    recovering_for: float  # how much longer claims wait after a new epoch
     lapsed_locks: int
     watcher: str | None
     watches: list[WatchStatus]
@@ -93,8 +93,8 @@ class Fleet:
 class Activity(NamedTuple):
     """The few figures of a fleet that can be read without running a script."""
 
-    known: bool
-    watcher: bool
+    known: bool  # whether Redis has an epoch under this name
+    watcher: bool  # whether one is active
     workers: int  # processes with a live lease
     fence: int  # goes up with every claim
     locked: int  # objects in a pass; read after `fence`
@@ -135,14 +135,14 @@ class Position(NamedTuple):
 
 
 def read_fleet(store: Store, *, work: bool = True) -> Fleet:
-    """Without `work`, the cost does not depend on the number of objects."""
+    """Read the fleet at one moment. Without `work`, the cost does not depend on the number of objects."""
     raw = orjson.loads(store.run("survey", {"work": work}))
     roster, epoch, now = store.roster(), raw["epoch"], raw["now"]
     return Fleet(
         now=now / 1000,
         known="id" in epoch,
         paused_for=(now - float(epoch["paused"])) / 1000 if "paused" in epoch else None,
-        held_for=max(float(epoch.get("hold_until", 0)) - now, 0) / 1000,
+        recovering_for=max(float(epoch.get("hold_until", 0)) - now, 0) / 1000,
         lapsed_locks=int(epoch.get("lapsed", 0)),
         watcher=raw.get("leader"),
         watches=decode_watches(raw.get("watches", "[]")) if "leader" in raw else [],

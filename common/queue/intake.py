@@ -15,6 +15,8 @@ from oarlock.common.queue.store import BATCH, Store
 
 
 class Push(NamedTuple):
+    """One version of one object, as the watcher stores it."""
+
     uid: str
     name: str  # see `object_name`
     version: str
@@ -24,6 +26,8 @@ class Push(NamedTuple):
 
 
 class Standing(NamedTuple):
+    """Whether a watcher leads, and the epoch and roster that it is to follow."""
+
     leader: bool
     epoch: str
     roster_version: int
@@ -31,6 +35,8 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class WatchStatus:
+    """How one watch is doing, as the watcher reports it."""
+
     kind: str
     namespace: str
     state: str  # "listing", "watching" or "failing"
@@ -45,13 +51,13 @@ def decode_watches(report: bytes | str) -> list[WatchStatus]:
 
 
 def read_watches(store: Store) -> list[WatchStatus] | None:
-    """What the active watcher has reported. None if there is no such watcher."""
+    """The active watcher's report on its watches. None if no watcher is active."""
     report = store.redis.get(store.keys.watches)
     return None if report is None else decode_watches(report)
 
 
 def last_watched(store: Store, kind: str, namespace: str | None) -> float:
-    """The last sign of life of a watch that has listed all of these objects, or 0."""
+    """The last sign of life of a watch that covers the whole kind in the namespace, or 0 if none does."""
     alive = _whole_watches(store.redis.get(store.keys.watches) or b"[]")
     return max(alive.get(Scope(kind, where), 0) for where in ("", namespace or ""))
 
@@ -63,6 +69,8 @@ def _whole_watches(report: bytes) -> dict[Scope, float]:
 
 
 class Intake:
+    """One watcher's access to the queue. A write raises `Deposed` once its lease or its epoch has ended."""
+
     def __init__(self, store: Store, lease_seconds: float) -> None:
         self.id = process_id()
         self._store = store
@@ -95,7 +103,7 @@ class Intake:
         return int(added)
 
     def sweep(self, scope: Scope, listing: int) -> None:
-        """After a complete list, have workers look at each object that it did not hold."""
+        """After a complete list, have workers look at each object that the list lacked."""
         self._sweep(scope, f"({listing}")
 
     def retire(self, scope: Scope) -> None:
@@ -112,7 +120,7 @@ class Intake:
             self._run("note", assignments=changed)
 
     def report(self, watches: Sequence[WatchStatus], reached: Mapping[str, str]) -> None:
-        """Publish how the watches are doing, which lasts one lease, and the newest version seen of each kind."""
+        """Publish how the watches are doing, for one lease, and the newest version seen of each kind."""
         versions = orjson.dumps({self._epoch: reached}).decode()
         self._run("note", watches=orjson.dumps(watches).decode(), lease=self._lease, reached=versions)
 
@@ -121,7 +129,7 @@ class Intake:
         self._run("note", listed=orjson.dumps(kinds).decode(), lease=self._lease)
 
     def reached(self) -> dict[str, str]:
-        """What the last watcher in this epoch reported, so that a restore of etcd is noticed across restarts."""
+        """Each kind's newest version in this epoch's last report, which lets a new watcher notice an etcd restore."""
         stored = orjson.loads(self._store.redis.hget(self._store.keys.epoch, "reached") or "{}")
         return dict(stored.get(self._epoch, {}))
 

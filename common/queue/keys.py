@@ -7,7 +7,7 @@ FORMAT = 2
 """The version of this layout. It stands in the `epoch` hash."""
 
 BANDS = ("fresh", "new", "resync")
-"""The priorities within a lane: changes and due times, listed objects that we never handled, and all the rest."""
+"""The priorities within a lane: changes and due times, listed objects that were never handled, and all the rest."""
 
 
 class Scope(NamedTuple):
@@ -49,7 +49,7 @@ def plan_lane(plan: str) -> str:
 
 @dataclass(frozen=True)
 class Keys:
-    """Those that end in a colon are completed by the part in angle brackets."""
+    """One operator's key names. A name that ends in a colon is a prefix for the part in angle brackets."""
 
     epoch: str = "epoch"  # hash: id, run_id, first, began, hold_until, format, paused, reached, and counters
     leader: str = "leader"  # string, expiring: the active watcher
@@ -65,8 +65,8 @@ class Keys:
     assignments: str = "stamps"  # hash: lane -> who served it when its objects were last requeued
 
     object: str = "object:"  # <key> hash: see lua/prelude.lua
-    scopes: str = "scopes"  # set
-    scope: str = "scope:"  # <scope> sorted set: key -> the last listing that held it
+    scopes: str = "scopes"  # set: the scopes that have objects
+    scope: str = "scope:"  # <scope> sorted set: key -> the last listing that included it
     names: str = "names:"  # <kind> hash: namespace/name -> key
     feed: str = "feed"  # stream, expiring: the keys of indexed objects that changed, with ids 0-1, 0-2, ...
 
@@ -74,12 +74,12 @@ class Keys:
     queue: str = "queue:"  # <band>:<lane> sorted set: key -> due time
     bell: str = "bell:"  # <worker or lane> list, expiring: a token that wakes one idle worker
     running: str = "running"  # sorted set: locked key -> since when
-    turn: str = "turn:"  # <jobs or workers> string, expiring: since when the fleet's limit has kept them waiting
+    turn: str = "turn:"  # <jobs or workers> string, expiring: since when the fleet's limit has kept that side waiting
     locks: str = "locks"  # hash: the name in a `lock=` -> the key that holds it
     waiters: str = "waiters:"  # <topic> sorted set: key -> since when
 
     states: str = "states"  # hash: "<kind> <state>" -> how many objects
-    trouble: str = "trouble"  # hash: key -> name, state, reason and since, in JSON, for those that wait or fail
+    trouble: str = "trouble"  # hash: key -> name, state, reason and since, in JSON, of objects that wait or fail
     webhooks: str = "webhooks"  # hash, expiring: a process that serves admission -> Peer, in JSON
     budget: str = "budget"  # string, expiring: when the fleet may make its next API call
 

@@ -12,7 +12,7 @@ RELEASED = "released"
 class Interruption(NamedTuple):
     """A handler was running when its lock lapsed."""
 
-    serial: int  # of the record that it was running on
+    serial: int  # of the record when the handler started
     handler: str
 
     def __str__(self) -> str:
@@ -30,7 +30,7 @@ class Letter(NamedTuple):
 
 
 def requeue(reconciler: str) -> str:
-    return f"poke:{reconciler}"
+    return f"poke:{reconciler}"  # the stored spelling, which earlier releases read
 
 
 def overran(handler: str) -> str:
@@ -41,12 +41,12 @@ class Marks(frozenset[str]):
     """The lines of one claim, decoded into fields. A line from a later release is passed over."""
 
     def __init__(self, lines: Iterable[str] = ()) -> None:
-        # How Redis has the object. prelude.lua describes the fields behind these.
+        # The object's standing in Redis. lua/prelude.lua describes the stored fields.
         self.listed = "listed" in self  # it was first seen in a list
         self.unlisted = "unlisted" in self  # the watcher no longer sees it
         self.dead = "dead" in self  # a GET has confirmed that it is gone
         self.pinned = "pinned" in self  # it has daemons running
-        self.moving = "moving" in self  # it changes lanes once they have stopped
+        self.moving = "moving" in self  # it changes lanes once its daemons have stopped
 
         # What happened to the last pass.
         self.stale = "stale" in self  # the stored body may lack a write

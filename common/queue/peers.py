@@ -10,8 +10,10 @@ from oarlock.common.queue.store import Store
 
 
 class Peer(NamedTuple):
-    since: float  # by its own clock
-    until: float  # by Redis's
+    """One process that serves admission."""
+
+    since: float  # when it started, by its own clock
+    until: float  # when its lease ends, by Redis's clock
     managed: str | None  # the configurations that it would write
     trust: list[str]  # the certificates by which the API server knows it
 
@@ -26,7 +28,7 @@ def present(store: Store) -> dict[str, Peer]:
 
 
 class Peers:
-    """One process's view of those that share its configurations. Its methods raise `redis.RedisError`."""
+    """One process's view of the peers that share its configurations. Its methods raise `redis.RedisError`."""
 
     def __init__(self, store: Store, managed: str | None, lease: float) -> None:
         self._store = store
@@ -38,7 +40,7 @@ class Peers:
 
     @property
     def writing(self) -> bool:
-        """While Redis is away, the last answer stands."""
+        """Whether this process is the newest, and so writes. While Redis is away, the last answer stands."""
         return max(self._known, key=lambda id: (self._known[id].since, id), default=None) == self._id
 
     @property
@@ -55,13 +57,13 @@ class Peers:
         row = orjson.dumps(list(Peer(self._since, now + self._lease, self._managed, trust)))
         forgotten = client.hset(key, self._id, row)
         client.pexpire(key, int((self._lease + 1) * 1000))
-        # After a wipe or an outage the others have yet to come back. Until they have had the time, they still count.
+        # After a wipe or an outage, the known peers count for one more lease, in which they can register again.
         extra = self._lease if forgotten else 0
         kept = {id: peer._replace(until=max(peer.until, now + extra)) for id, peer in self._known.items()}
         self._known = {id: peer for id, peer in kept.items() if peer.until > now} | self._sharing()
 
     def leave(self) -> bool:
-        """Returns whether this was the last."""
+        """Deregister, and return whether no peer is left."""
         self._store.redis.hdel(self._store.keys.webhooks, self._id)
         return not self._sharing()
 

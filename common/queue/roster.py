@@ -23,6 +23,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Roster:
+    """A snapshot of the workers, with their plans and shards."""
+
     version: int = 0
     members: dict[str, Member] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)  # oldest first
@@ -52,7 +54,7 @@ class Roster:
     def servers(self, kind: str, namespace: str | None = None) -> list[str]:
         """The plans that handle a kind while old and new code run together, oldest first.
 
-        Those that have all the handlers there are for it; failing that, those with the same ones as the newest.
+        These are the plans with every known handler for the kind, or else the plans with the newest plan's handlers.
         """
         handlers = {
             id: set(plan.by_kind[kind].handlers)
@@ -100,7 +102,7 @@ class Roster:
         return {id: plan for id, plan in self.plans.items() if id in working}
 
     def _sharded_plans(self) -> set[str]:
-        """A shard holds objects of every kind, so it goes to code that serves them all, if there is any."""
+        """The plans whose workers own shards. A shard mixes kinds, so plans that serve every kind are preferred."""
         plans = {
             id: plan
             for id, plan in self._working_plans().items()

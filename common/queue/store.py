@@ -33,6 +33,8 @@ _REFUSALS: dict[str, type[OarlockError]] = {"EPOCH": EpochChanged, "LAPSED": Lea
 
 
 class Store:
+    """A Redis client bound to one operator's keys. Safe to share between threads."""
+
     def __init__(self, operator: str, client: redis.Redis) -> None:
         self.operator = operator
         self.redis: Any = client  # redis-py types each reply as possibly awaitable
@@ -55,7 +57,7 @@ class Store:
             raise
 
     def later_format(self, format: int) -> str:
-        """What to say about data that this release cannot read."""
+        """The error message for data in a format that this release cannot read."""
         return (
             f"Redis holds data for {self.operator!r} in format {format}, from a later Oarlock."
             f" Upgrade, or stop that one and delete the keys oarlock:{self.operator}:*."

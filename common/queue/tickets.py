@@ -26,12 +26,14 @@ _PLAIN = frozenset(
 
 
 class Serializer:
+    """Has RQ store jobs as JSON, in place of pickle."""
+
     dumps = staticmethod(orjson.dumps)
     loads = staticmethod(orjson.loads)
 
 
 class Ticket(Job):
-    """Whatever Redis holds, it calls only `redeem`: no function, callback or webhook that a job names."""
+    """An RQ job that calls only `redeem`, and never a function, callback or webhook that its data names."""
 
     redeem: ClassVar[Callable[["Ticket"], None]]  # set in the job's process
 
@@ -49,7 +51,7 @@ class Ticket(Job):
 
 @dataclasses.dataclass(frozen=True)
 class Stub:
-    """Also tells the job how the workers run, so that it comes to the same conclusions."""
+    """Names an object's ticket. It carries the workers' settings too, so that the job decides as they would."""
 
     job: str
     since: float  # when the object began to wait; a ticket that is issued again keeps it
@@ -77,7 +79,7 @@ def new_job_id() -> str:
 
 
 class TicketQueue:
-    """One operator's queue. RQ's names are global, so there it is called OPERATOR.QUEUE."""
+    """One operator's queue. RQ's queue names are global, so RQ knows it as OPERATOR.QUEUE."""
 
     def __init__(self, store: Store, name: str) -> None:
         self.name = name
@@ -132,7 +134,7 @@ class TicketQueue:
             pipe.execute()
 
     def is_live(self, job: str) -> bool:
-        """Whether it is in the queue, or in the hands of a worker that lives."""
+        """Whether the job is queued, or has been started by a live worker."""
         with self._redis.pipeline(transaction=False) as pipe:
             pipe.lpos(self.rq.key, job).hmget(Ticket.key_for(job), "status", "worker_name")
             place, (status, worker) = pipe.execute()

@@ -11,7 +11,7 @@ MUTATIONS = {
         "exchange": ("if o.lock or (", "if ("),
     },
     "dirty-mark": {"push": ("append(set, 'dirty', 1)", "")},
-    "token": {"join": ("o.lock ~= held[key]", "not held[key]")},
+    "token": {"join": ("o.lock ~= tokens[key]", "not tokens[key]")},
 }
 
 

@@ -1,8 +1,8 @@
--- A running pass says what it is doing. A handler waits for this, so it goes without the prelude.
+-- A running pass says what it is doing. Handlers wait for this script, so it runs without the prelude, for speed.
 -- args: key, token, and one of:
---   handler  it starts this one, which is to run again if the lock lapses
---   slow     it has been in this handler for a while, which is only for people to read
---   excuse   its process is about to be killed on purpose
+--   handler  the pass starts this handler, which is to run again if the lock lapses
+--   slow     the pass has been in this handler for a while; only shown to people
+--   excuse   the pass's process is about to be killed on purpose
 -- Returns 1, or 0 if the object's lock is not the caller's.
 
 local call, args = redis.call, cjson.decode(ARGV[1])

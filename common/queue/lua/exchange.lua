@@ -1,6 +1,6 @@
 -- Release the objects whose passes have ended, then claim the next ones.
 -- args: worker, epoch, releases (see Release in claims.py), then either `key`, for that one object,
---       or lanes, count, share (how many of them go to the lowest band first) and limit (for the whole fleet).
+--       or lanes, count, share (how many claims go to the lowest band first) and limit (for the whole fleet).
 -- ARGV[2..]: each release's `packed`.
 -- Returns the roster's version, the feed's position, ms until more is due (-1: unknown), and the claims.
 
@@ -35,19 +35,19 @@ local function forget(key, o, gone)
   if call('HGET', names, o.name) == key then call('HDEL', names, o.name) end
   call('DEL', K.object .. key)
   if not gone then
-    -- It only left the selector. A lagging watch may yet bring it back, in a state from before our last write.
+    -- The object only left the selector. A lagging watch may yet bring it back, in a state from before our last write.
     call('HSET', K.object .. key, 'marks', 'stale\n')
     call('PEXPIRE', K.object .. key, 3600000)
   end
 end
 
--- The fields that a pass has set, and those that it has done away with.
+-- The fields of the object's hash that a release sets, and the fields that it deletes.
 local function outcome(r, o, packed, behind)
   local set, drop = {'checked', epoch.id}, {'notes'}
   local latest = not newer(o.version, r.packs)
   -- With no `body`, `packed` is all that Redis has of the latest version.
   if latest or call('HEXISTS', K.object .. r.key, 'body') == 1 then append(set, 'packed', packed) end
-  -- A push that has taken the version back has also woken the object, and only the API server's word overrules it.
+  -- A push that took the version back (an etcd restore) has woken the object. Only a fetched body overrules that push.
   if latest and (r.fetched or not o.woken) then
     append(set, 'version', r.packs)
     drop[#drop + 1] = 'body'
@@ -96,7 +96,7 @@ end
 
 local claims = {}
 
--- `lane` is where it has just been taken from, if it was due.
+-- Lock an object and add it to `claims`. `lane` is the lane that it was dequeued from, or nil for a claim by key.
 local function claim(key, lane, band, due)
   local hash = K.object .. key
   local o = read(hash, 'version', 'body', 'packed', 'notes', 'name', 'lane', 'pin', 'lock', 'marks', 'crashes',
@@ -138,7 +138,7 @@ local function claim_from(lanes, bands, target)
   end
 end
 
--- Bring a lane's entry up to date, and return when it is next due.
+-- Update a lane's entry in K.lanes, and return when the lane is next due.
 local function refresh_lane(lane)
   local earliest
   for _, band in ipairs(BANDS) do
@@ -168,8 +168,8 @@ local function claim_due(count)
   return next_due
 end
 
--- How many more the fleet's limit allows. The last place is kept for whichever has waited longer, jobs or workers:
--- a worker claims in the step in which it releases, so a job would never find one free.
+-- How many more claims the fleet's limit allows. The last place is for whichever waited longer, jobs or workers:
+-- a worker claims in the step in which it releases, so a job would never find a place free.
 local function room()
   local ours, theirs = K.turn .. 'workers', K.turn .. 'jobs'
   if args.key then ours, theirs = theirs, ours end

@@ -1,6 +1,6 @@
--- A worker states who it is and what it holds: at its start, in a new epoch, and after any reply that it missed.
+-- A worker states who it is, with its locks and shards: at its start, in a new epoch, and after a missed reply.
 -- args: worker, epoch, candidate, lease, member, plan and plan_id (optional), shards,
---       held: {key, token, name, lane, version, named}. ARGV[2..]: the bodies of those held. Returns the epoch.
+--       claims: {key, token, name, lane, version, named}. ARGV[2..]: the claims' bodies. Returns the epoch.
 
 local epoch = enter_epoch()
 reap()
@@ -11,9 +11,9 @@ local function someone_else(holder, us)
   return holder and holder ~= us
 end
 
-local held = {}
-for _, claim in ipairs(args.held) do
-  held[claim.key] = claim.token
+local tokens = {}
+for _, claim in ipairs(args.claims) do
+  tokens[claim.key] = claim.token
   if args.epoch ~= epoch.id and (someone_else(call('HGET', K.object .. claim.key, 'owner'), args.worker)
       or claim.named and someone_else(call('HGET', K.locks, claim.named), claim.key)) then
     return redis.error_reply('LAPSED lock')
@@ -33,15 +33,16 @@ roster_changed()
 free_shards(args.worker)
 for _, shard in ipairs(args.shards) do call('HSET', K.shards, shard, args.worker) end
 
--- By token, since the exchange whose reply was lost may have released an object and claimed it again.
+-- Take back the locks that the worker did not state. Tokens are compared, since an exchange whose reply was lost
+-- may have released an object and claimed it again.
 for _, key in ipairs(call('ZRANGE', K.running, 0, -1)) do
   local o = read(K.object .. key, 'owner', 'lock')
-  if o.owner == args.worker and o.lock ~= held[key] then lapse(key, false) end
+  if o.owner == args.worker and o.lock ~= tokens[key] then lapse(key, false) end
 end
 
 -- Within one epoch Redis forgets no lock: one that is missing was given back by a call whose reply was lost.
 if args.epoch ~= epoch.id then
-  for i, claim in ipairs(args.held) do
+  for i, claim in ipairs(args.claims) do
     local hash = K.object .. claim.key
     restore(claim, ARGV[i + 1])
     call('HSET', hash, 'lock', claim.token, 'owner', args.worker, 'woken', 'fresh')

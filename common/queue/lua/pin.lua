@@ -1,4 +1,4 @@
--- In a new epoch, while claims are held: a worker states the objects whose daemons it runs.
+-- During a new epoch's recovery, a worker states the objects whose daemons it runs.
 -- args: worker, epoch, pins: {key, name, lane, version}. ARGV[2..]: their bodies.
 
 require_worker()

@@ -1,28 +1,29 @@
--- What all the scripts share. Before it stand K (the key names), BANDS, FORMAT and RECORD_ANNOTATION, from store.py.
+-- What all the scripts share. store.py defines K (the key names), BANDS, FORMAT and RECORD_ANNOTATION above it.
 -- Each script takes its named arguments as JSON in ARGV[1], and bulky values after it. Times are Redis's, in ms.
 --
 -- The fields of an object's hash:
---   version         the latest that anyone has seen; within an epoch, never replaced by an older one
+--   version         the latest resourceVersion seen; within an epoch, never replaced by an older one
 --   packed          the body that the last pass ended on, and its notes for the next: see bodies.py
---   body            that version, for as long as `packed` may hold another
+--   body            the body at `version`, for as long as `packed` may have another
 --   epoch           the epoch in which the version was stored
 --   name, scope     namespace/name, and the watch that reports it
---   lane, pin       where it belongs; where it must stay while its daemons run
+--   lane, pin       the lane that it belongs in; the lane that it stays in while its daemons run
 --   listed          it was first seen in a list, not in a watch
 --   indexed         its changes go to the feed
 --   unlisted        the watcher no longer sees it, so it has gone or left the selector
---   dead            a GET has confirmed that it is gone; no version replaces this
+--   dead            a GET has confirmed that it is gone; later versions are ignored
 --   lock, owner     the fencing token and the worker; a locked object is not claimed
---   dirty, woken    while locked: a newer version came; something else asked for a pass (the band)
---   marks, taken    messages for the next pass; those of the running pass, which come back if its lock lapses
---   handler, slow   the handler that the running pass has started; the last that it was seen to linger in
---   crashes         how many passes in a row have died; `excused` keeps the running one from counting
+--   dirty           a newer version came while it was locked
+--   woken           the band in which a pass was asked for while it was locked
+--   marks, taken    messages for the next pass; the running pass's messages, which come back if its lock lapses
+--   handler, slow   the handler that the running pass has started; the last handler that was seen to be slow
+--   crashes         how many passes in a row have died; `excused` keeps the running pass from counting
 --   checked         the epoch of the last release
 --   changed         when the oldest change that is not yet handled came
 --   named, topics   the named lock that it holds; what it waits for
 --   ticket:<queue>  which RQ job is its ticket: see tickets.py
 --   state           the state that the last pass ended in
---   notes           where layout 1 kept them; it stands in for `packed` until the object's next pass
+--   notes           the notes in layout 1, which stand in for `packed` until the object's next pass
 
 local call = redis.call
 local args = cjson.decode(ARGV[1])
@@ -90,7 +91,7 @@ local function ring(lane)
   end
 end
 
--- Every script that may have queued something ends with this.
+-- Publish the touched lanes, and ring for the due ones that are not in `quietly`. Call it after any queueing.
 local function announce(quietly)
   for lane, due in pairs(touched) do
     call('ZADD', K.lanes, 'LT', due, lane)
@@ -99,7 +100,7 @@ local function announce(quietly)
   touched = {}
 end
 
--- Ask for a pass: at once, or as soon as the running one ends.
+-- Ask for a pass: at once, or as soon as the running pass ends.
 local function wake(key, band, marks, delay)
   local hash = K.object .. key
   local o = read(hash, 'lane', 'pin', 'lock', 'woken', 'marks')
@@ -113,7 +114,7 @@ local function wake(key, band, marks, delay)
   return true
 end
 
--- Returns the feed's new position.
+-- Append a key to the feed, and return the feed's new position.
 local function feed(key)
   local position = call('HINCRBY', K.epoch, 'feed', 1)
   call('XADD', K.feed, 'MAXLEN', '~', 10000, '0-' .. position, 'key', key)
@@ -150,7 +151,7 @@ local function subscribe(key, topic)
   call('HSET', hash, 'topics', union(call('HGET', hash, 'topics') or '', topic))
 end
 
--- Stop waiting for all but `keep`. Whoever stood behind us for a lock may now be first.
+-- Stop waiting for all topics but `keep`. The next object in line for a named lock may now be first.
 local function unsubscribe(key, topics, keep)
   local kept = ''
   for topic in lines(topics) do
@@ -166,13 +167,13 @@ end
 
 ---- Locks and leases
 
--- Any further arguments are fields that go with the lock.
+-- Remove an object's lock. Any further arguments are fields to delete with it.
 local function unlock(key, ...)
   call('HDEL', K.object .. key, 'lock', 'owner', 'dirty', 'woken', 'taken', 'handler', 'slow', 'excused', ...)
   call('ZREM', K.running, key)
 end
 
--- Take back a lock whose pass may have got anywhere.
+-- Take back a lock without a release. The pass may have written, so the stored body counts as stale.
 local function lapse(key, crashed)
   local hash = K.object .. key
   local o = read(hash, 'taken', 'handler', 'named', 'topics', 'excused')
@@ -180,7 +181,7 @@ local function lapse(key, crashed)
   if o.topics then unsubscribe(key, o.topics) end
   if o.named then unlock_named(key, o.named) end
   if crashed then call('HINCRBY', K.epoch, 'lapsed', 1) end
-  -- The next pass backs off and says why. This delay is for an object that kills even that one.
+  -- The next pass backs off and says why. The delay here is for an object that kills even the next pass.
   local crashes = crashed and not o.excused and call('HINCRBY', hash, 'crashes', 1) or 0
   local marks = union(o.taken, 'stale\n' .. (o.handler and 'interrupted:' .. o.handler or ''))
   wake(key, 'fresh', marks, math.min(math.max(crashes - 4, 0), 60) * 1000)
@@ -190,7 +191,7 @@ local function roster_changed()
   call('HINCRBY', K.epoch, 'roster', 1)
 end
 
--- Drop the plans that nobody has. A plan's generation ends with the last of the workers that saw it begin.
+-- Drop the plans that no worker has. A plan's generation ends with the last of the workers that saw it begin.
 local function review_plans()
   local oldest, newest = {}, {}
   for _, text in ipairs(call('HVALS', K.workers)) do
@@ -258,7 +259,8 @@ local function current_epoch()
   if epoch.id and epoch.run_id == run_id() then return epoch end
 end
 
--- Nothing that Redis says about locks can be trusted now. Drop them, and hold claims while the workers state theirs.
+-- Drop every lock, since none can be trusted, and begin recovery: nothing is claimed before `hold_until`, so that
+-- the workers can state the locks that they have.
 local function begin_epoch(id, first, lease)
   call('HSET', K.epoch, 'id', id, 'run_id', run_id(), 'first', first and 1 or 0, 'began', now,
     'hold_until', first and 0 or now + lease, 'format', FORMAT)
@@ -268,7 +270,7 @@ local function begin_epoch(id, first, lease)
   return stored_epoch()
 end
 
--- For a caller that gives `epoch` (the one it knew, or ''), `candidate` (a random id) and `lease`.
+-- Return the epoch, beginning one if need be. args: epoch (the caller's last, or ''), candidate (a random id), lease.
 local function enter_epoch()
   local stored = stored_epoch()
   if stored.format and tonumber(stored.format) > FORMAT then error({err = 'FORMAT ' .. stored.format}) end
@@ -276,7 +278,7 @@ local function enter_epoch()
   local epoch = tonumber(stored.format) == FORMAT and current_epoch()
     or begin_epoch(args.candidate, not stored.id and args.epoch == '', args.lease)
   if stored.format and tonumber(stored.format) < FORMAT then
-    -- So they cannot say how long their leases are, either.
+    -- The earlier layout's workers cannot join to extend recovery, so wait out their stored leases.
     local last = tonumber(call('ZRANGE', K.leases, -1, -1, 'WITHSCORES')[2] or 0)
     epoch.hold_until = math.max(epoch.hold_until, last)
     call('HSET', K.epoch, 'hold_until', epoch.hold_until)

@@ -32,7 +32,7 @@ local function push(uid, name, version, lane, deleted, body)
   local moved = o.lane and o.lane ~= lane
   if moved and not o.pin then dequeue(o.lane, key) end
 
-  -- What an earlier epoch stored may be from a future that an etcd restore has undone.
+  -- A version from an earlier epoch is always replaced, since an etcd restore may have undone it.
   local foreign = o.epoch ~= epoch.id
   local news = foreign or (newer(version, o.version) and (deleted or not o.dead))
   if news then
@@ -41,7 +41,7 @@ local function push(uid, name, version, lane, deleted, body)
     if foreign then append(set, 'epoch', epoch.id) end
     if not o.changed then append(set, 'changed', now) end
     if o.lock and not foreign then append(set, 'dirty', 1) end
-    -- A version that went back means such a restore, or a list from before our last write. Only a GET can tell.
+    -- A version that went back means an etcd restore, or a list from before our last write. Only a GET can tell.
     if o.version and newer(o.version, version) then append(set, 'marks', union(o.marks, 'stale')) end
   end
   call('HSET', hash, unpack(set))

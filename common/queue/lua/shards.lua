@@ -1,5 +1,5 @@
 -- Give up the shards in `give`, and take those in `take` that are free. args: worker, epoch, give, take.
--- Returns those taken.
+-- Returns the shards that were taken.
 
 require_worker()
 local taken, changed = {}, false

@@ -3,8 +3,9 @@
 
 local MOST_PASSES, MOST_CHECKS = 1000, 3000
 
--- How many of a lane's objects are due, given its bands with the fullest first. One that is due in several counts once,
--- which takes a look at each of the others. With a `stride` above 1, a look stands for that many.
+-- How many of a lane's objects are due, given its bands with the fullest first. An object that is due in several
+-- bands counts once, so the keys of each later band are looked up in the earlier bands. With a `stride` above 1, only
+-- one key in `stride` is looked up.
 local function count_due(queues, stride)
   local count, chunk = queues[1].due, stride > 1 and 10 or 1000
   local span = math.floor(chunk * stride)

@@ -1,4 +1,4 @@
--- Have workers look at up to `limit` objects of a scope that a complete list did not hold.
+-- Have workers look at up to `limit` objects of a scope that a complete list lacked.
 -- args: watcher, epoch, scope, before (a score bound), limit. Returns how many.
 
 require_watcher()

@@ -1,8 +1,8 @@
 -- What a running pass waits for. args: key, token, and one of:
---   topic    it wants to be woken by this
---   lock     it wants this named lock, or else a place in the line for it
---   unlock   it gives that lock back
--- Returns 1, or 0 if the object's lock is not the caller's or the named lock is not to be had.
+--   topic    wake the object when this topic changes
+--   lock     take this named lock, or else a place in the line for it
+--   unlock   give this named lock back
+-- Returns 1, or 0 if the object's lock is not the caller's or the named lock is not available.
 
 local key = args.key
 local hash = K.object .. key
@@ -22,7 +22,7 @@ elseif args.lock then
     announce()
   end
   local oldest = call('ZRANGE', K.waiters .. topic, 0, 0)[1]
-  -- Early in an epoch, a lock that looks free may have a holder who has yet to say so.
+  -- Early in an epoch, a lock that looks free may belong to a worker that has yet to join.
   if not epoch or now < tonumber(epoch.hold_until) or (oldest or key) ~= key
       or (call('HGET', K.locks, args.lock) or key) ~= key then
     subscribe(key, topic)

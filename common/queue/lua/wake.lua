@@ -1,5 +1,5 @@
--- Ask for a pass over some objects. args: keys, band, marks (optional), lanes (optional: only objects in these).
--- With `ring`, also wake a worker of that lane. Returns how many of them Redis knows.
+-- Ask for a pass over some objects. args: keys, band, marks (optional), lanes (optional: only objects in these lanes).
+-- With `ring`, also wake a worker of that lane. Returns how many of the objects Redis knows.
 
 local woken = 0
 for _, key in ipairs(args.keys) do

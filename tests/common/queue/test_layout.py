@@ -56,7 +56,7 @@ def test_a_push_replaces_the_body_and_keeps_the_notes(bench, worker, claim, writ
 def test_a_version_that_a_restore_took_back_outlasts_the_pass_that_was_running(bench, worker, claim):
     bench.intake.new_epoch()
     bench.lead()
-    worker.join(MEMBER, held=[claim])
+    worker.join(MEMBER, claims=[claim])
     bench.push("uid-a", 3)
     give(worker, claim)
     assert (fields(bench)[b"version"], bench.store.bodies([KEY])) == (b"3", [{"v": "3"}])
@@ -69,7 +69,7 @@ def test_a_late_release_does_not_pack_over_a_later_version(bench, worker, claim)
     newcomer = bench.worker()
     bench.push("uid-a", 5)
     give(newcomer, take(newcomer)[0], 8)
-    worker.join(MEMBER, held=[claim])
+    worker.join(MEMBER, claims=[claim])
     give(worker, claim, 6)
     assert (fields(bench)[b"version"], bench.store.bodies([KEY])) == (b"8", [{"v": "8"}])
 

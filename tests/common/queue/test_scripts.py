@@ -102,7 +102,7 @@ def test_a_lapsed_lease_frees_the_object_and_says_what_was_interrupted(bench, wo
     with pytest.raises(LeaseLost):
         give(worker, claim, 9)
     with pytest.raises(LeaseLost):
-        worker.join(MEMBER, held=[claim])
+        worker.join(MEMBER, claims=[claim])
     assert bench.leases.renew([worker.worker], LEASE) == set()
 
 
@@ -126,13 +126,13 @@ def test_a_claim_whose_reply_was_lost_is_given_back_with_its_marks(bench, worker
 def test_an_object_released_and_claimed_again_with_no_reply_does_not_stay_locked(bench, worker, claim):
     release = Release(claim, claim.version, after=0)
     assert names(worker.exchange([release], ["any"], 1).claims) == ["uid-a"]
-    worker.join(MEMBER, held=[claim])
+    worker.join(MEMBER, claims=[claim])
     assert names(worker.exchange([release], ["any"], 1).claims) == ["uid-a"]
 
 
 def test_a_named_lock_that_a_join_stated_too_late_is_not_kept(bench, worker, claim):
     bench.wipe()
-    worker.join(MEMBER, held=[replace(claim, named="given-back")])
+    worker.join(MEMBER, claims=[replace(claim, named="given-back")])
     bench.advance(LEASE, worker)
     assert worker.lock(claim, "next")
     give(worker, claim)
@@ -147,7 +147,7 @@ def test_after_a_wipe_claims_wait_a_lease_and_locks_are_kept(bench, worker, clai
     with pytest.raises(Deposed):
         bench.push("b", 1)
     bench.lead()
-    worker.join(MEMBER, held=[claim])
+    worker.join(MEMBER, claims=[claim])
     bench.push("uid-a", 5)
     bench.push("b", 1)
     other = bench.worker()
@@ -161,7 +161,7 @@ def test_after_a_wipe_claims_wait_a_lease_and_locks_are_kept(bench, worker, clai
 def test_a_list_from_before_our_write_is_not_trusted_in_a_new_epoch(bench, worker, claim):
     bench.wipe()
     bench.lead()
-    worker.join(MEMBER, held=[claim])
+    worker.join(MEMBER, claims=[claim])
     give(worker, claim, 6)
     bench.push("uid-a", 5, listing=bench.intake.begin_listing())
     bench.advance(LEASE, worker)

@@ -280,7 +280,7 @@ class Queue(RuleBasedStateMachine):
         return Worker(self.bench.worker(), self.bench.store.now + LEASE)
 
     def _join(self, worker):
-        worker.claims.join(MEMBER, held=[claim for claim, _ in worker.held.values()])
+        worker.claims.join(MEMBER, claims=[claim for claim, _ in worker.held.values()])
         worker.expires = self.bench.store.now + LEASE
 
     def _exchange(self, worker, releases=(), count=0):
