@@ -22,20 +22,9 @@ class NotJson(OarlockError):
     """A value that JSON cannot hold. The message has its path and type but not the value, which may be secret."""
 
 
-class _Refused(Exception):
-    """A bad value. Its path is built as the exception rises, so good values pay nothing for paths."""
-
-    def __init__(self, what: str) -> None:
-        self.what = what
-        self.path = ""
-
-
 def jsonable(value: Any, where: str) -> Any:
     """A copy of `value` made of JSON's types alone. `where` names the value in the error, as in "patch"."""
-    try:
-        return _convert(value, set())
-    except _Refused as refused:
-        raise NotJson(f"{where}{refused.path} is {refused.what}, which JSON cannot hold.") from None
+    return _convert(value, where, set())
 
 
 def is_model(value: object) -> bool:
@@ -52,109 +41,104 @@ def wrapped(value: object) -> MutableMapping[str, Any] | None:
     return None
 
 
-def _convert(value: Any, parents: set[int]) -> Any:
+def _convert(value: Any, where: str, parents: set[int]) -> Any:
     if value is None or value is True or value is False:
         return value
     if isinstance(value, enum.Enum):
-        return _convert(value.value, parents)
+        return _convert(value.value, where, parents)
     if isinstance(value, str):
-        return _text(value)
+        return _text(value, where)
     if isinstance(value, int):
         if not -(2**63) <= value < 2**63:
-            raise _Refused("an int beyond 64 bits")
+            raise _refused(where, "an int beyond 64 bits")
         return int(value)
     if isinstance(value, float):
         if not math.isfinite(value):
-            raise _Refused(f"the float {value}")
+            raise _refused(where, f"the float {value}")
         return float(value)
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, uuid.UUID | PurePath):
-        return _text(str(value))
+        return _text(str(value), where)
 
     if id(value) in parents:
-        raise _Refused(f"a {type(value).__name__} that contains itself")
+        raise _refused(where, f"a {type(value).__name__} that contains itself")
     if len(parents) >= _MAX_DEPTH:
-        raise _Refused(f"nested more than {_MAX_DEPTH} deep")
+        raise _refused(where, f"nested more than {_MAX_DEPTH} deep")
     parents.add(id(value))
-    result = _container(value, parents)
+    result = _container(value, where, parents)
     parents.remove(id(value))
     return result
 
 
-def _container(value: Any, parents: set[int]) -> Any:
+def _container(value: Any, where: str, parents: set[int]) -> Any:
     if isinstance(value, Mapping):
-        return _object(value.items(), parents)
+        return _object(value.items(), where, parents)
     if isinstance(value, _SEQUENCES):
-        return _array(value, parents)
+        return _array(value, where, parents)
     if isinstance(value, Set):  # sorted, or each process would write another order
-        items = _array(value, parents)
+        items = _array(value, where, parents)
         try:
             return sorted(items)
         except TypeError:
             return sorted(items, key=repr)
     if is_model(value):  # before pydantic, on which the newer releases' models are built
         pairs = ((key, getattr(value, attribute, None)) for attribute, key in value.attribute_map.items())
-        return _object(((key, item) for key, item in pairs if item is not None), parents)
+        return _object(((key, item) for key, item in pairs if item is not None), where, parents)
     if (manifest := wrapped(value)) is not None:
-        return _object(manifest.items(), parents)
+        return _object(manifest.items(), where, parents)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _object(((field.name, getattr(value, field.name)) for field in dataclasses.fields(value)), parents)
+        return _object(
+            ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value)), where, parents
+        )
     if hasattr(type(value), "model_dump"):
         try:
             dumped = value.model_dump(mode="json", by_alias=True)
         except ValueError:
-            raise _Refused(f"a {type(value).__name__} that pydantic cannot serialise") from None
-        return _convert(dumped, parents)
+            raise _refused(where, f"a {type(value).__name__} that pydantic cannot serialise") from None
+        return _convert(dumped, where, parents)
     if hasattr(type(value), "__fields__") and hasattr(value, "dict"):  # pydantic 1
-        return _convert(value.dict(by_alias=True), parents)
+        return _convert(value.dict(by_alias=True), where, parents)
     if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | memoryview):
-        return _array(value, parents)
-    raise _Refused(f"of type {type(value).__qualname__}")
+        return _array(value, where, parents)
+    raise _refused(where, f"of type {type(value).__qualname__}")
 
 
-def _text(value: str) -> str:
+def _text(value: str, where: str) -> str:
     if not value.isascii():
         try:
             value.encode()
         except UnicodeEncodeError:
-            raise _Refused("a str with a lone surrogate") from None
+            raise _refused(where, "a str with a lone surrogate") from None
     return str.__str__(value)
 
 
-def _object(pairs: Iterable[tuple[Any, Any]], parents: set[int]) -> Json:
+def _object(pairs: Iterable[tuple[Any, Any]], where: str, parents: set[int]) -> Json:
     result = {}
     for key, item in pairs:
-        name = _key(key)
-        try:
-            result[name] = _convert(item, parents)
-        except _Refused as refused:
-            refused.path = (f".{name}" if name.isidentifier() else f"[{name!r}]") + refused.path
-            raise
+        name = _key(key, where)
+        result[name] = _convert(item, f"{where}.{name}" if name.isidentifier() else f"{where}[{name!r}]", parents)
     return result
 
 
-def _key(key: Any) -> str:
+def _key(key: Any, where: str) -> str:
     if isinstance(key, enum.Enum):
-        return _key(key.value)
+        return _key(key.value, where)
     if isinstance(key, str):
-        return _text(key)
+        return _text(key, where)
     if key is None or isinstance(key, bool):
         return "null" if key is None else str(key).lower()
     if isinstance(key, int | float | uuid.UUID):
         return str(key)
-    raise _Refused(f"a mapping with a key of type {type(key).__qualname__}")
+    raise _refused(where, f"a mapping with a key of type {type(key).__qualname__}")
 
 
-def _array(items: Any, parents: set[int]) -> list[Any]:
-    result: list[Any] = []
-    try:
-        for item in items:
-            result.append(_convert(item, parents))
-    except _Refused as refused:
-        refused.path = f"[{len(result)}]{refused.path}"
-        raise
-    return result
+def _array(items: Any, where: str, parents: set[int]) -> list[Any]:
+    return [_convert(item, f"{where}[{index}]", parents) for index, item in enumerate(items)]
+
+
+def _refused(where: str, what: str) -> NotJson:
+    return NotJson(f"{where} is {what}, which JSON cannot hold.")
 
 
 def same(a: Any, b: Any) -> bool:

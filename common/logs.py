@@ -1,12 +1,14 @@
 """Log lines, for people and for machines, that say which process and which object they are about."""
 
 import logging
+import math
 import re
 import sys
 import time
 from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import orjson
@@ -51,6 +53,32 @@ def send_objects_to(logger: logging.Logger) -> None:
 def name_process(name: str) -> None:
     """Set what this process is called in its log lines."""
     _Formatter.process = name
+
+
+@cache
+def warn_once(logger: logging.Logger, message: str) -> None:
+    logger.warning("%s", message)
+
+
+@dataclass
+class Outage:
+    """Logs a failure that lasts: a `warning` with a %s for the error, again `every` so many seconds, and its end."""
+
+    logger: logging.Logger
+    warning: str
+    recovery: str = ""
+    every: float = math.inf
+    _warned_at: float | None = None
+
+    def report(self, error: object) -> None:
+        if self._warned_at is None or time.monotonic() - self._warned_at >= self.every:
+            self.logger.warning(self.warning, error)
+            self._warned_at = time.monotonic()
+
+    def end(self) -> None:
+        if self._warned_at is not None and self.recovery:
+            self.logger.info("%s", self.recovery)
+        self._warned_at = None
 
 
 class ObjectLogger(logging.LoggerAdapter[logging.Logger]):

@@ -9,6 +9,7 @@ from typing import Any, Self
 import orjson
 
 from oarlock.common.errors import UsageError
+from oarlock.common.jsonable import dig
 from oarlock.common.resources import Json, Resource
 
 SHARDS = 64
@@ -51,12 +52,7 @@ class Affinity:
             return body["metadata"].get("namespace", "")
         if self.mode == "label":
             return (body["metadata"].get("labels") or {}).get(self.argument)
-        if self.mode == "field":
-            value: Any = body
-            for step in self.argument.split("."):
-                value = value.get(step) if isinstance(value, dict) else None
-            return value
-        return None
+        return dig(body, self.argument) if self.mode == "field" else None
 
 
 @dataclass(frozen=True)

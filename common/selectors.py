@@ -43,21 +43,9 @@ class Selector:
     fn: Callable[[Resource], Any] | None = None
 
     @classmethod
-    def parse(
-        cls,
-        *positionals: object,
-        group: str | None = None,
-        version: str | None = None,
-        kind: str | None = None,
-        plural: str | None = None,
-        singular: str | None = None,
-        shortcut: str | None = None,
-        category: str | None = None,
-    ) -> Self:
-        """Reads a decorator's way of naming a resource."""
+    def parse(cls, *positionals: object, **keywords: object) -> Self:
+        """Reads a decorator's way of naming a resource. The keywords are fields of this class."""
         criteria = _read_positionals(positionals)
-        keywords = {"group": group, "version": version}
-        keywords.update(zip(_NAMES, (kind, plural, singular, shortcut, category), strict=True))
         for key, value in keywords.items():
             if value is None:
                 continue

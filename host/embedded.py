@@ -30,8 +30,8 @@ from oarlock.common.options import Options
 from oarlock.common.queue.connection import wait_until_ready
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import LeaseLost
+from oarlock.common.threads import in_thread, submit
 from oarlock.host import flags
-from oarlock.host.plumbing import in_thread
 from oarlock.host.roles.watcher import watching
 from oarlock.host.supervision.renewal import lease_store
 from oarlock.sandbox.redis import RedisServer
@@ -132,7 +132,7 @@ class Embedded:
     memo: Any = None
     settings: Any = None
 
-    def run(self, loop: asyncio.AbstractEventLoop, stop: threading.Event, on_ready: Callable[[], None]) -> None:
+    def run(self, loop: asyncio.AbstractEventLoop, stop: threading.Event, on_ready: Callable[[], object]) -> None:
         """Block until `stop` is set and everything has ended. Async handlers run on `loop`."""
         self._check()
         credentials = self._credentials()
@@ -207,20 +207,8 @@ def _renew(leases: Leases, lease: Lease, private: RedisServer | None, ended: thr
 async def serve(embedded: Embedded, stop_flag: Flag | None, ready_flag: Flag | None) -> None:
     """Run the operator in a thread, until a signal, a cancellation or the `stop_flag`."""
     loop, stop = asyncio.get_running_loop(), threading.Event()
-    outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
-
-    def on_ready() -> None:
-        loop.call_soon_threadsafe(_raise, ready_flag)
-
-    def work() -> None:
-        try:
-            embedded.run(loop, stop, on_ready)
-        except BaseException as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
-    threading.Thread(target=work, name="operator", daemon=True).start()
+    on_ready = partial(loop.call_soon_threadsafe, _raise, ready_flag)
+    outcome = submit("operator", partial(embedded.run, loop, stop, on_ready))
     cancelled = None
     with _stopping_on_signals(loop, stop):
         while not outcome.done():

@@ -40,28 +40,17 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 class _Finite(click.FloatRange):
-    """A range that refuses `inf` and `nan`."""
+    """A range of `unit` that refuses `inf` and `nan`. `name` stands for the value in the help."""
 
-    unit: str
+    def __init__(self, name: str = "seconds", unit: str = "seconds", **bounds: Any) -> None:
+        super().__init__(**bounds)
+        self.name, self.unit = name, unit
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
         if not math.isfinite(number):
             self.fail(f"{value} is not a number of {self.unit}.", param, ctx)
         return number
-
-
-class Seconds(_Finite):
-    """A duration."""
-
-    name = unit = "seconds"
-
-
-class Rate(_Finite):
-    """A number of calls a second."""
-
-    name = "rate"
-    unit = "calls a second"
 
 
 class QueueName(click.types.StringParamType):
@@ -75,13 +64,15 @@ class QueueName(click.types.StringParamType):
 
 name = flag("--name", metavar="NAME", help="The operator's lasting identity, in queues, annotations and finalizers.")
 redis = flag("--redis", metavar="URL", help="The fleet's Redis, as in redis://:password@host:6379/0.")
-lease = flag("--lease", type=Seconds(min=1), help="How soon a silent process's work goes to another.")
-grace = flag("--grace", type=Seconds(min=0), help="How long running work may go on after SIGTERM.")
-slow_pass = flag("--slow-pass", type=Seconds(min=0, min_open=True), help="When a slow pass is logged with its stack.")
+lease = flag("--lease", type=_Finite(min=1), help="How soon a silent process's work goes to another.")
+grace = flag("--grace", type=_Finite(min=0), help="How long running work may go on after SIGTERM.")
+slow_pass = flag("--slow-pass", type=_Finite(min=0, min_open=True), help="When a slow pass is logged with its stack.")
 max_concurrency = flag(
     "--max-concurrency", type=click.IntRange(min=1), metavar="N", help="Objects that the whole fleet handles at once."
 )
-api_qps = flag("--api-qps", type=Rate(min=0.1), help="API calls a second for the whole fleet.")
+api_qps = flag(
+    "--api-qps", type=_Finite("rate", "calls a second", min=0.1), help="API calls a second for the whole fleet."
+)
 code = together(
     click.argument("files", nargs=-1, type=click.Path()),
     flag("-m", "--module", "modules", multiple=True, metavar="MODULE", help="Import handlers from a module. Repeats."),

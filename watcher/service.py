@@ -4,20 +4,22 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from contextlib import suppress
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 
 import redis
 
 from oarlock.common.kube.api import Api
+from oarlock.common.logs import Outage
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.plan import Plan
 from oarlock.common.queue.intake import Intake
 from oarlock.common.queue.store import Deposed, Store
 from oarlock.common.reports import Reporter
+from oarlock.common.threads import submit
 from oarlock.watcher.streams import Streams
 
 logger = logging.getLogger(__name__)
@@ -55,36 +57,32 @@ class Watcher:
         self._plans: tuple[Plan, ...] = ()  # the last live plans: the streams outlast a restart of all the workers
         self._standing_by = False
         self._reporter = Reporter(options.reports, "watcher", metrics, self._state)
-        self._complained_at: float | None = None  # set while Redis is failing
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop` is set, then hand the lease to a standby."""
-        with self._reporter:
-            self._run(stop)
+        warning = "Redis is failing, and the watcher will keep trying: %s"
+        outage = Outage(logger, warning, "Redis works again", _REMIND_SECONDS)
+        with self._reporter, ExitStack() as ending:
+            ending.callback(self._resign)
+            while not stop.is_set():
+                try:
+                    self._tick(stop)
+                    outage.end()
+                except Deposed:
+                    pass  # the next tick learns who leads, and in which epoch
+                except redis.RedisError as error:
+                    outage.report(error)
+                eager = self._term and not self._plans and time.monotonic() - self._term.began < _EAGER_SECONDS
+                stop.wait(min(_EAGER_TICK if eager else _TICK, self._lease / 4))
 
     def _state(self) -> str:
         return "working" if self._term else "standby" if self._standing_by else "starting"
 
-    def _run(self, stop: threading.Event) -> None:
-        try:
-            while not stop.is_set():
-                try:
-                    self._tick(stop)
-                except Deposed:
-                    pass  # the next tick learns who leads, and in which epoch
-                except redis.RedisError as error:
-                    self._complain(error)
-                else:
-                    if self._complained_at is not None:
-                        logger.info("Redis works again")
-                        self._complained_at = None
-                eager = self._term and not self._plans and time.monotonic() - self._term.began < _EAGER_SECONDS
-                stop.wait(min(_EAGER_TICK if eager else _TICK, self._lease / 4))
-        finally:
-            self._streams.stop(_STOP_SECONDS)
-            self._metrics.leader.set(0)
-            with suppress(redis.RedisError):  # then the lease runs out by itself
-                self._intake.resign()
+    def _resign(self) -> None:
+        self._streams.stop(_STOP_SECONDS)
+        self._metrics.leader.set(0)
+        with suppress(redis.RedisError):  # then the lease runs out by itself
+            self._intake.resign()
 
     def _tick(self, stop: threading.Event) -> None:
         standing = self._intake.lead()
@@ -140,24 +138,10 @@ class Watcher:
 
     def _while_renewing(self, chore: Callable[[], None], stop: threading.Event) -> None:
         """Do something that takes time in proportion to the number of objects, without losing the lease over it."""
-        outcome: Future[None] = Future()
-
-        def work() -> None:
-            try:
-                chore()
-                outcome.set_result(None)
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=work, name="watcher chore", daemon=True).start()
+        outcome = submit("watcher chore", chore)
         while not wait([outcome], _TICK).done:
             if stop.is_set():
                 raise Deposed("the watcher is stopping")
             with suppress(redis.RedisError):  # the chore meets the same error, and reports it
                 self._intake.lead()
         outcome.result()
-
-    def _complain(self, error: redis.RedisError) -> None:
-        if self._complained_at is None or time.monotonic() - self._complained_at > _REMIND_SECONDS:
-            logger.warning("Redis is failing, and the watcher will keep trying: %s", error)
-            self._complained_at = time.monotonic()

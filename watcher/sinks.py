@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TypeAlias
 
 import orjson
 
@@ -15,19 +15,6 @@ from oarlock.common.resources import Json
 from oarlock.watcher.specs import StreamSpec
 
 logger = logging.getLogger(__name__)
-
-
-class Sink(Protocol):
-    """Receives a stream's lists and events. A call that fails is repeated."""
-
-    def begin_list(self) -> None: ...
-
-    def add_page(self, items: Sequence[Json]) -> None: ...
-
-    def end_list(self) -> None:
-        """The list is complete, so any object that it lacked is no longer there."""
-
-    def add_events(self, events: Sequence[Event]) -> None: ...
 
 
 class QueueSink:
@@ -46,6 +33,7 @@ class QueueSink:
         self._push([self._normalise(item, deleted=False) for item in items], self._listing)
 
     def end_list(self) -> None:
+        """The list is complete, so any object that it lacked is no longer there."""
         self._intake.sweep(self._spec.scope, self._listing)
 
     def add_events(self, events: Sequence[Event]) -> None:
@@ -92,3 +80,7 @@ class NamespaceSink:
             change = names.discard if event.type == "DELETED" else names.add
             change(event.object["metadata"]["name"])
         self.names = frozenset(names)
+
+
+Sink: TypeAlias = QueueSink | NamespaceSink
+"""Receives a stream's lists and events. A call that fails is repeated."""

@@ -18,6 +18,7 @@ from oarlock.common.queue.connection import connect
 from oarlock.common.queue.inspect import read_fleet
 from oarlock.common.queue.store import Store
 from oarlock.common.reports import Report, ReportFolder, collect
+from oarlock.common.threads import in_thread
 from oarlock.web import exposition
 from oarlock.web.address import Address
 from oarlock.web.health import REDIS_PATIENCE, Harm, Health, Problem, fleet_problems, health_routes, process_problems
@@ -78,9 +79,7 @@ class Endpoint:
                     routes[path] = self._probes
                 server = stack.enter_context(Server(router(routes), address, grace=1))
                 logger.info("Serving %s at %s.", ", ".join(routes), server.url)
-            ended = threading.Event()
-            stack.callback(ended.set)
-            threading.Thread(target=self._tidy, args=(ended,), name="reports", daemon=True).start()
+            stack.enter_context(in_thread("reports", self._tidy))
             yield
 
     def _tidy(self, ended: threading.Event) -> None:

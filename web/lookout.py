@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 import redis
 
 from oarlock.common.errors import OarlockError
+from oarlock.common.threads import submit
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +42,8 @@ class Lookout(Generic[T]):
         """The latest answer, waited for up to `patience` seconds. Raises `RedisAway`."""
         with self._lock:
             if self._latest is None or (self._latest.done() and time.monotonic() - self._ended > self._fresh):
-                self._earlier, self._latest, self._began = self._latest, Future(), time.monotonic()
-                threading.Thread(target=self._fetch, args=(self._latest,), name="lookout", daemon=True).start()
+                self._earlier, self._began = self._latest, time.monotonic()
+                self._latest = submit("lookout", self._fetch)
             latest, earlier, began = self._latest, self._earlier, self._began
         try:
             return latest.result(patience)
@@ -51,16 +52,13 @@ class Lookout(Generic[T]):
                 return earlier.result()
             raise RedisAway.over("timed out") from None
 
-    def _fetch(self, answer: Future[T]) -> None:
+    def _fetch(self) -> T:
         try:
-            try:
-                value = self._read()
-            finally:
-                self._ended = time.monotonic()
+            return self._read()
         except (redis.RedisError, OSError) as error:
-            answer.set_exception(RedisAway.over(error))
+            raise RedisAway.over(error) from None
         except Exception as error:
             logger.exception("What Redis holds could not be read.")
-            answer.set_exception(RedisAway(f"What Redis holds could not be read ({type(error).__name__})."))
-        else:
-            answer.set_result(value)
+            raise RedisAway(f"What Redis holds could not be read ({type(error).__name__}).") from None
+        finally:
+            self._ended = time.monotonic()

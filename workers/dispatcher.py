@@ -8,6 +8,7 @@ from collections import deque
 
 import redis
 
+from oarlock.common.logs import Outage
 from oarlock.common.plan import ANY_LANE
 from oarlock.common.queue.claims import Claim, Claims, Release
 from oarlock.common.queue.keys import plan_lane
@@ -50,7 +51,7 @@ class Dispatcher:
         self._notified = threading.Event()
         self._has_room = threading.Event()  # the last exchange left threads idle
         self._closed = False
-        self._complained_at: float | None = None
+        self._outage = Outage(logger, "Waiting for Redis: %s", "Redis answers again.", _COMPLAIN_EVERY)
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
 
     def start(self) -> None:
@@ -103,9 +104,10 @@ class Dispatcher:
                     pause = self._exchange()
                 except (redis.RedisError, EpochChanged) as error:
                     self._membership.doubt()
-                    self._complain(error)
                     self.drained = self._membership.draining and self._held.keys() <= self._abandoned
-                    time.sleep(0 if isinstance(error, EpochChanged) else _RETRY)
+                    if not isinstance(error, EpochChanged):
+                        self._outage.report(error)
+                        time.sleep(_RETRY)
                 else:
                     self._notified.wait(pause)
                     self._gather()
@@ -129,9 +131,7 @@ class Dispatcher:
         if free and not (count or releases):
             return _CROWDED_POLL
         exchange = self._claims.exchange(releases, self._lanes(), count)
-        if self._complained_at is not None:
-            logger.info("Redis answers again.")
-            self._complained_at = None
+        self._outage.end()
         for release in releases:
             self._outbox.popleft()
             del self._held[release.claim.key]
@@ -192,10 +192,3 @@ class Dispatcher:
                     self._notified.set()
             except redis.RedisError:
                 time.sleep(_RETRY)  # the dispatcher's own thread says why
-
-    def _complain(self, error: Exception) -> None:
-        now = time.monotonic()
-        if isinstance(error, EpochChanged) or (self._complained_at and now - self._complained_at < _COMPLAIN_EVERY):
-            return
-        logger.warning("Waiting for Redis: %s", error)
-        self._complained_at = now

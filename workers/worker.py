@@ -15,6 +15,7 @@ from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.leases import Leases
 from oarlock.common.reports import Reporter
+from oarlock.common.threads import in_thread
 from oarlock.workers.daemons.manager import Daemons
 from oarlock.workers.dispatcher import Dispatcher
 from oarlock.workers.indices.follower import Follower
@@ -49,7 +50,7 @@ class Worker:
         lease: Lease,
         *,
         meanwhile: Sequence[Companion],
-        on_ready: Callable[[], None],
+        on_ready: Callable[[], object],
     ) -> None:
         claims = Claims(program.store, lease.id, lease.seconds, limit=program.options.max_concurrency)
         self._program = program
@@ -119,9 +120,7 @@ class Worker:
         program = self._program
         self._discover()
         self._dispatcher.start()
-        finished = threading.Event()
-        threading.Thread(target=self._rediscover, args=(finished,), name="discovery", daemon=True).start()
-        try:
+        with in_thread("discovery", self._rediscover, patience=0):
             self._runtime.follower.start()
             serving = False
             while not (stop.is_set() or self._overran or self._daemons.stuck):
@@ -137,8 +136,6 @@ class Worker:
             if self._daemons.stuck:
                 logger.warning("This process is replaced, to end an abandoned daemon whose object has to move.")
                 self._lease.ask_replacement(program.options.grace)
-        finally:
-            finished.set()
 
     def _discover(self) -> None:
         self._program.discover()

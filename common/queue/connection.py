@@ -15,6 +15,9 @@ from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError, Sentinel
 
 from oarlock.common.errors import UsageError
+from oarlock.common.logs import Outage
+from oarlock.common.options import Options
+from oarlock.common.queue.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -110,6 +113,13 @@ def describe(url: str) -> str:
     return _URL.sub(r"\g<scheme>://\g<hosts>\g<path>", url.strip())
 
 
+def open_store(options: Options, stop: threading.Event) -> Store:
+    """Return the operator's store once Redis is ready, or `stop` is set."""
+    client = connect(options.redis)
+    wait_until_ready(client, options.redis, stop)
+    return Store(options.name, client)
+
+
 def wait_until_ready(
     client: redis.Redis, url: str, stop: threading.Event | None = None, patience: float | None = None
 ) -> None:
@@ -117,26 +127,23 @@ def wait_until_ready(
     connect(url)
     where = describe(url)
     stop = stop or threading.Event()
-    started, announced, pause = time.monotonic(), None, 0.1
+    started, pause = time.monotonic(), 0.1
+    outage = Outage(logger, "Waiting for Redis at %s", f"Redis at {where} answers.", _REMINDER_SECONDS)
     while not stop.is_set():
         try:
             _check(client, where)
         except (redis.RedisError, OSError) as error:
             reason = str(error).rstrip(".") or type(error).__name__
             _refuse_if_hopeless(error, reason, where)
-            now = time.monotonic()
-            if patience is not None and now - started >= patience:
+            if patience is not None and time.monotonic() - started >= patience:
                 raise UsageError(
                     f"Redis at {where} does not answer ({reason}). Start it, or correct the URL."
                 ) from None
-            if announced is None or now - announced >= _REMINDER_SECONDS:
-                logger.warning("Waiting for Redis at %s: %s", where, reason)
-                announced = now
+            outage.report(f"{where}: {reason}")
             stop.wait(pause)
             pause = min(pause * 2, 1.0)
         else:
-            if announced is not None:
-                logger.info("Redis at %s answers.", where)
+            outage.end()
             return
 
 

@@ -14,6 +14,8 @@ from oarlock.kopf._surface.settings import OperatorSettings
 
 __all__ = ["KopfRunner"]
 
+_RESULT = ("output", "stdout", "stdout_bytes", "stderr", "stderr_bytes", "exit_code", "exception", "exc_info")
+
 
 class KopfRunner:
     """Runs a command line such as `["run", "-A", "handlers.py"]` in a thread, for the length of a `with` block.
@@ -68,34 +70,8 @@ class KopfRunner:
             logging.root.setLevel(level)
             self._ready.set()
 
-    @property
-    def output(self) -> str:
-        return self.future.result().output
-
-    @property
-    def stdout(self) -> str:
-        return self.future.result().stdout
-
-    @property
-    def stdout_bytes(self) -> bytes:
-        return self.future.result().stdout_bytes
-
-    @property
-    def stderr(self) -> str:
-        return self.future.result().stderr
-
-    @property
-    def stderr_bytes(self) -> bytes | None:
-        return self.future.result().stderr_bytes
-
-    @property
-    def exit_code(self) -> int:
-        return self.future.result().exit_code
-
-    @property
-    def exception(self) -> BaseException | None:
-        return self.future.result().exception
-
-    @property
-    def exc_info(self) -> Any:
-        return self.future.result().exc_info
+    def __getattr__(self, name: str) -> Any:
+        """The parts of click's result, once the command has ended."""
+        if name not in _RESULT:
+            raise AttributeError(f"A KopfRunner has no attribute {name!r}.")
+        return getattr(self.future.result(), name)

@@ -7,10 +7,10 @@ import redis
 from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
+from oarlock.common.queue.connection import open_store
 from oarlock.common.queue.store import Store
 from oarlock.common.reports import Reporter
 from oarlock.host.code import Code
-from oarlock.host.plumbing import open_store
 from oarlock.host.roles.rq_worker import JobWorker
 from oarlock.host.supervision.child import Parent, Role
 from oarlock.workers.program.program import Program

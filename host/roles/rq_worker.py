@@ -23,12 +23,13 @@ from rq.worker import WorkerStatus
 
 from oarlock.common.errors import UsageError
 from oarlock.common.identity import process_id
+from oarlock.common.logs import Outage
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
 from oarlock.common.queue.tickets import Serializer, Ticket, TicketQueue
-from oarlock.host.plumbing import in_thread
+from oarlock.common.threads import in_thread
 from oarlock.host.supervision.child import TICK, Child, Parent
 from oarlock.host.supervision.renewal import LeasedRole, Renewer, lease_store
 from oarlock.workers.job import Job
@@ -64,7 +65,6 @@ class JobWorker(rq.Worker):
         self._tickets = TicketQueue(Store(options.name, connect(options.redis)), queue)
         self._renewer = Renewer(Leases(lease_store(options)), options.lease)
         self._child: Child | None = None
-        self._away = False
         super().__init__(
             [self._tickets.rq],
             name=process_id(),
@@ -92,17 +92,15 @@ class JobWorker(rq.Worker):
         self.register_birth()  # type: ignore[no-untyped-call]
         self.subscribe()  # type: ignore[no-untyped-call]
         logger.info("Serving the queue %s.", self._tickets.name)
+        outage = Outage(logger, "Waiting for Redis: %s")
         try:
             while not stop.is_set():
                 try:
                     self._take_one(stop)
+                    outage.end()
                 except redis.RedisError as error:
-                    if not self._away:
-                        logger.warning("Waiting for Redis: %s", error)
-                    self._away = True
+                    outage.report(error)
                     stop.wait(TICK)
-                else:
-                    self._away = False
         finally:
             with suppress(redis.RedisError):
                 self.register_death()  # type: ignore[no-untyped-call]

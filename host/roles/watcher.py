@@ -10,7 +10,8 @@ from oarlock.common.kube.credentials import Credentials
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.budget import throttle_for
-from oarlock.host.plumbing import in_thread, open_store
+from oarlock.common.queue.connection import open_store
+from oarlock.common.threads import in_thread
 from oarlock.host.supervision.child import Parent, Role
 from oarlock.watcher.service import Watcher
 from oarlock.workers.program.program import Program

@@ -13,11 +13,11 @@ from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
 from oarlock.common.plan import Affinity
+from oarlock.common.queue.connection import open_store
 from oarlock.common.queue.peers import present
 from oarlock.common.queue.store import LeaseLost
 from oarlock.common.resources import Json
 from oarlock.host.code import Code
-from oarlock.host.plumbing import open_store
 from oarlock.host.roles.watcher import watching
 from oarlock.host.supervision.child import Parent
 from oarlock.host.supervision.renewal import LeasedRole, Renewer

@@ -9,6 +9,7 @@ import time
 import redis
 
 from oarlock.common.identity import process_id, process_token
+from oarlock.common.logs import Outage
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
@@ -19,6 +20,7 @@ from oarlock.workers.lease import Deadline, Lease
 logger = logging.getLogger(__name__)
 
 _SILENCE = 300.0  # seconds without a beat after which a worker is hung; a C call may keep the GIL for minutes
+_CANNOT_RENEW = "Cannot renew the workers' leases, and will restart them if this lasts: %s"
 
 
 def lease_store(options: Options) -> Store:
@@ -40,7 +42,7 @@ class Renewer:
         self._newly_dead: list[str] = []
         self._overdue: dict[str, Deadline] = {}  # lease id -> the deadline that its process was killed over
         self._due = 0.0
-        self._away = False
+        self._outage = Outage(logger, _CANNOT_RENEW, "Redis answers again.")
         self._thread: threading.Thread | None = None
 
     def new_lease(self) -> Lease:
@@ -111,13 +113,10 @@ class Renewer:
                 del self._dead[id]
         except redis.RedisError as error:
             self._due = min(self._due, time.monotonic() + 2 * TICK)
-            if renewable and not self._away:
-                self._away = True
-                logger.warning("Cannot renew the workers' leases, and will restart them if this lasts: %s", error)
+            if renewable:
+                self._outage.report(error)
         else:
-            if self._away:
-                self._away = False
-                logger.info("Redis answers again.")
+            self._outage.end()
 
 
 class LeasedRole(Role):

@@ -2,27 +2,22 @@
 
 import logging
 import sys
-from functools import cache
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 from oarlock._helpers.children import build_object_reference
 from oarlock._helpers.context import CURRENT
 from oarlock._helpers.manifests import each
 from oarlock.common.errors import UsageError
-from oarlock.common.resources import Json
+from oarlock.common.logs import warn_once
 
 logger = logging.getLogger(__name__)
 
-
-class Poster(Protocol):
-    def __call__(self, reference: Json, *, type: str, reason: str, message: str) -> None: ...
+_poster: Callable[..., None] | None = None
 
 
-_poster: Poster | None = None
-
-
-def set_poster(poster: Poster | None) -> None:
-    """Sets who posts for code that runs outside any handler, such as a user's own thread."""
+def set_poster(poster: Callable[..., None] | None) -> None:
+    """Sets who posts, as `Services.post_event` does, for code outside any handler, such as a user's own thread."""
     global _poster  # noqa: PLW0603
     _poster = poster
 
@@ -34,7 +29,9 @@ def event(objs: Any, *, type: str, reason: str, message: str = "", backoffs: obj
     if post is None:
         raise UsageError("Events can be posted only while the operator runs. Move the call into a handler.")
     if backoffs is not None:
-        _warn_unused()
+        warn_once(
+            logger, "backoffs= has no effect on Events: they are posted in the background, on the runtime's schedule."
+        )
     for manifest in each(objs):
         post(build_object_reference(manifest), type=type, reason=reason, message=str(message))
 
@@ -57,8 +54,3 @@ def exception(
     text = " ".join(str(part) for part in (message, exc) if part)
     reason = reason or ("Error" if exc is None else type(exc).__name__)
     event(objs, type="Error", reason=reason, message=text, backoffs=backoffs)
-
-
-@cache
-def _warn_unused() -> None:
-    logger.warning("backoffs= has no effect on Events: they are posted in the background, on the runtime's schedule.")

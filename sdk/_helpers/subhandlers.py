@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
 from typing import Any, Never, Unpack
 
 from oarlock._declaring.checks import check_handler, check_options
@@ -15,6 +14,7 @@ from oarlock._declaring.options import SubhandlerOptions
 from oarlock._declaring.registry import Registry, check_ids
 from oarlock._helpers.context import Call, current
 from oarlock.common.errors import UsageError
+from oarlock.common.logs import warn_once
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,9 @@ async def execute(
     if sum(source is not None for source in (fns, handlers, registry)) > 1:
         raise UsageError("execute() takes only one of fns=, handlers= and registry=.")
     if lifecycle is not None or cause is not None:
-        _warn_unused()
+        warn_once(
+            logger, "execute()'s lifecycle= and cause= have no effect: sub-handlers run in order, for the current call."
+        )
     if fns is not None:
         pairs = fns.items() if isinstance(fns, Mapping) else ((None, fn) for fn in fns)
         chosen = [_child("execute", call.handler, fn, {"id": key}) for key, fn in pairs]
@@ -93,8 +95,3 @@ def _under(parent: Handler, handler: Handler) -> Handler:
     """Keeps a ready-made handler's progress apart from that of the top-level handler of the same name."""
     prefix = f"{parent.id}/"
     return handler if handler.id.startswith(prefix) else dataclasses.replace(handler, id=prefix + handler.id)
-
-
-@cache
-def _warn_unused() -> None:
-    logger.warning("execute()'s lifecycle= and cause= have no effect: sub-handlers run in order, for the current call.")

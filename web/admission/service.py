@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import redis
@@ -13,7 +14,9 @@ import redis
 from oarlock._declaring.handlers import Handler, Trigger
 from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
+from oarlock.common.logs import Outage
 from oarlock.common.queue.peers import Peers
+from oarlock.common.threads import in_thread
 from oarlock.web.admission.app import App
 from oarlock.web.admission.placement import Placement, overridden
 from oarlock.web.admission.registrar import Registrar
@@ -63,15 +66,10 @@ def serving(program: Program, flags: WebhookFlags | None = None) -> Iterator[Non
                 "The API server calls these handlers only if a webhook configuration of yours leads here."
                 " To have one kept for you, give --webhook-service, --webhook-url or --webhook-config."
             )
-        peers, done = Peers(program.store, placement.managed, max(options.lease, 3 * _ROUND)), threading.Event()
-        keeper = threading.Thread(target=_keep, args=(program, tls, peers, registrar, done), name="webhooks")
-        keeper.daemon = True
-        keeper.start()
-        try:
+        peers = Peers(program.store, placement.managed, max(options.lease, 3 * _ROUND))
+        # The thread withdraws the webhooks as it ends, while they are still answered.
+        with in_thread("webhooks", partial(_keep, program, tls, peers, registrar), patience=options.grace / 2):
             yield
-        finally:
-            done.set()
-            keeper.join(options.grace / 2)  # it withdraws the webhooks while they are still answered
 
 
 def _listen(app: App, placement: Placement, tls: Tls | None, program: Program) -> Server:
@@ -90,15 +88,14 @@ def _keep(program: Program, tls: Tls, peers: Peers, registrar: Registrar | None,
     while not program.indices.complete:
         if done.wait(0.1):
             return
-    away = False
+    outage = Outage(logger, "Until Redis is back, the webhook configurations get no new writer: %s")
     while not done.is_set():
         try:
             peers.renew(tls.trust())
-            away = False
+            outage.end()
         except redis.RedisError as error:
-            if registrar and not away:
-                logger.warning("Until Redis is back, the webhook configurations get no new writer: %s", error)
-            away = True
+            if registrar:
+                outage.report(error)
         try:
             if registrar and peers.writing:
                 registrar.write({*peers.trust, *tls.trust()})

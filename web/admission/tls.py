@@ -1,9 +1,9 @@
 """The webhooks' certificate: from files that may change at any time, or self-signed."""
 
-import importlib
 import logging
 import os
 import re
+import secrets
 import ssl
 import tempfile
 import threading
@@ -127,11 +127,12 @@ def _stamp(path: str | os.PathLike[str]) -> object:
 
 def _self_signed(hosts: Iterable[str]) -> bytes:
     try:
-        module = importlib.import_module("oarlock.web.admission.selfsigned")  # it has an optional dependency
+        from oarlock.common.certificates import certify
     except ImportError:
         raise UsageError(
             "The admission handlers have no certificate, and making one needs the `cryptography` package."
             " Give --webhook-cert and --webhook-key, or run `pip install cryptography`."
         ) from None
-    pem: bytes = module.make(hosts)
-    return pem
+    # Several certificates share one bundle, in which clients look them up by name.
+    made = certify(f"oarlock-webhook-{secrets.token_hex(4)}", hosts=hosts)
+    return made.certificate + made.key_pem

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from oarlock._errors import LoginError
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.kube.login import Login
+from oarlock.common.threads import submit
 
 _PATIENCE = 30.0
 
@@ -17,18 +18,16 @@ def log_in(ask: Callable[[threading.Event], Login], stop: threading.Event) -> Cr
     once.set()  # the next 401 is the next try
     pending: Future[Login] | None = None
 
-    def answer(future: Future[Login]) -> None:
+    def answer() -> Login:
         try:
-            future.set_result(ask(once))
+            return ask(once)
         except BaseException as error:
-            future.set_exception(LoginError(str(error) or "a login handler failed"))
+            raise LoginError(str(error) or "a login handler failed") from None
 
     def renew() -> Login:
         # In a thread and with a limit, as the caller may be blocking the very loop that an async handler needs.
         nonlocal pending
-        if pending is None:
-            pending = Future()
-            threading.Thread(target=answer, args=(pending,), name="login", daemon=True).start()
+        pending = pending or submit("login", answer)
         try:
             pending.exception(_PATIENCE)
         except TimeoutError:

@@ -196,7 +196,7 @@ def test_a_plain_worker_says_that_it_does_not_serve_them(crd, fleet):
 
 def test_a_missing_cryptography_is_named(crd, fleet):
     write(fleet, crd())
-    fleet.write("import sys; sys.modules['oarlock.web.admission.selfsigned'] = None", "hide.py")
+    fleet.write("import sys; sys.modules['oarlock.common.certificates'] = None", "hide.py")
     result = fleet.cli("web", "hide.py", "handlers.py", "--bind=0", check=False)
     assert result.returncode == 1
     assert "needs the `cryptography` package" in result.stderr
