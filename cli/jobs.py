@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from oarlock.cli._code import code_from
-from oarlock.common.queue.connection import connect
 from oarlock.host import flags
 from oarlock.host.roles.endpoint import endpoint_for
 from oarlock.host.roles.jobs import pool
@@ -35,7 +34,6 @@ def command(queues: tuple[str, ...], all_namespaces: bool, namespace: tuple[str,
     """
     code = code_from(values)
     options = flags.fleet_options(values)
-    connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace}.items():
         if given:
             logger.warning("%s has no effect on jobs: they handle what the workers give them.", flag)

@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from oarlock.common.queue.connection import connect
 from oarlock.host import flags
 from oarlock.host.roles.endpoint import endpoint_for
-from oarlock.host.roles.watcher import WatcherRole
+from oarlock.host.roles.watcher import watcher_role
 from oarlock.host.supervision.supervisor import Supervisor
 from oarlock.web.endpoint import reporting
 
@@ -30,11 +29,10 @@ def command(all_namespaces: bool, namespace: tuple[str, ...], module: tuple[str,
     It imports no handlers. Of several with one --redis and one --name, one is active and the rest stand by.
     """
     options = flags.fleet_options(values)
-    connect(options.redis)  # checks the URL's form, and opens nothing
     for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace, "--module": module}.items():
         if given:
             logger.warning("%s has no effect on a watcher: it watches what the workers ask for.", flag)
     supervisor = Supervisor(options.grace)
     with reporting(options) as options:
-        supervisor.add(WatcherRole(options), *endpoint_for(options, watcher=1))
+        supervisor.add(watcher_role(options), *endpoint_for(options, watcher=1))
         supervisor.run()

@@ -1,6 +1,7 @@
 """`oarlock web`."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import click
@@ -39,7 +40,6 @@ def command(bind: str, **values: Any) -> None:
     address, webhook = Address.parse(bind), values["webhook"].settings
     code = code_from(values) if values["files"] or values["modules"] else None
     options = flags.fleet_options(values)
-    connect(options.redis)  # a malformed URL is reported once, not by each process
     if address.port and webhook.get("port") == address.port:
         raise UsageError("--bind and --webhook-bind have the same port. Give each its own.")
     if code is None and (webhook or options.namespaces):
@@ -47,23 +47,14 @@ def command(bind: str, **values: Any) -> None:
 
     supervisor = Supervisor(options.grace)
     with reporting(options, always=code is not None) as options:
-        supervisor.add(_StatusRole(options, address))
+        supervisor.add(Role("status", partial(_serve_status, options, address)))
         if code:
             supervisor.add(WebhookRole(options, code))
         supervisor.run()
 
 
-class _StatusRole(Role):
-    """Serves the status page, and the whole fleet's metrics and health."""
-
-    def __init__(self, options: Options, address: Address) -> None:
-        super().__init__("status")
-        self._options = options
-        self._address = address
-
-    def main(self, parent: Parent) -> None:
-        stop = parent.catch_stop()
-        store = Store(self._options.name, connect(self._options.redis))
-        with Server(status.app(store, self._options.reports), self._address) as server:
-            logger.info("Serving the status page at %s.", server.url)
-            stop.wait()
+def _serve_status(options: Options, address: Address, parent: Parent) -> None:
+    stop = parent.catch_stop()
+    with Server(status.app(Store(options.name, connect(options.redis)), options.reports), address) as server:
+        logger.info("Serving the status page at %s.", server.url)
+        stop.wait()

@@ -16,8 +16,6 @@ _EVENTS = frozenset({"events", "events.events.k8s.io"})
 
 
 class Everything(enum.Enum):
-    """The type of `EVERYTHING`."""
-
     EVERYTHING = enum.auto()
 
     def __repr__(self) -> str:

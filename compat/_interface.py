@@ -47,7 +47,7 @@ from oarlock import (
     subhandler,
 )
 from oarlock import Registry as OperatorRegistry
-from oarlock._arguments.stopping import DaemonStoppingReason
+from oarlock._arguments.types import DaemonStoppingReason
 from oarlock.kopf._running.embedding import operator, run, run_tasks, spawn_tasks
 from oarlock.kopf._surface import lifecycles, on
 from oarlock.kopf._surface.lifecycles import get_default_lifecycle, set_default_lifecycle

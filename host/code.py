@@ -34,10 +34,9 @@ class Code:
         """Import the code. Never in a supervisor, whose children would share the connections that the import opens."""
         credentials, no_credentials = None, None
         try:
-            credentials = Credentials.load()
-            credentials.install()
+            credentials = Credentials.load().install()
         except UsageError as error:
-            credentials, no_credentials = None, error
+            no_credentials = error
         self.install_hook()
         try:
             registry = load(self.files, self.modules)

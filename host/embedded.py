@@ -171,13 +171,11 @@ class Embedded:
 
     def _credentials(self) -> Credentials | None:
         try:
-            credentials = Credentials.load()
+            return Credentials.load().install()
         except UsageError:
             if self.registry.of(Trigger.LOGIN):
                 return None
             raise
-        credentials.install()
-        return credentials
 
 
 def _work(worker: Worker, program: Program, stop: threading.Event) -> None:

@@ -16,6 +16,7 @@ from oarlock.common import logs
 from oarlock.common.errors import UsageError
 from oarlock.common.options import Options
 from oarlock.common.plan import Affinity
+from oarlock.common.queue.connection import connect
 
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -54,8 +55,6 @@ class _Finite(click.FloatRange):
 
 
 class QueueName(click.types.StringParamType):
-    """The name of an RQ queue."""
-
     name = "name"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
@@ -153,7 +152,9 @@ def fleet_options(values: dict[str, Any]) -> Options:
             "--redis URL (or OARLOCK_REDIS) is required: watchers and workers meet there. "
             "`oarlock run` starts a Redis of its own."
         )
-    return to_options(values)
+    options = to_options(values)
+    connect(options.redis)  # opens nothing; a malformed URL is then reported once, and not by each process
+    return options
 
 
 def operator_options(values: dict[str, Any], default_name: str) -> Options:

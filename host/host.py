@@ -9,7 +9,7 @@ from oarlock.host.code import Code
 from oarlock.host.roles.endpoint import endpoint_for
 from oarlock.host.roles.jobs import JobsRole, pool
 from oarlock.host.roles.reload import PatientWorker
-from oarlock.host.roles.watcher import WatcherRole
+from oarlock.host.roles.watcher import watcher_role
 from oarlock.host.roles.webhook import WebhookRole
 from oarlock.host.roles.worker import WorkerRole
 from oarlock.host.supervision.child import Role
@@ -60,7 +60,7 @@ class Host:
             )
         if self._complete:
             if needs["watcher"]:
-                self._supervisor.add(WatcherRole(options))
+                self._supervisor.add(watcher_role(options))
             if needs["admission"]:
                 self._supervisor.add(WebhookRole(options, self._code))
             self._supervisor.add(*pool(needs["queues"], options, self._code, beside_workers=True))

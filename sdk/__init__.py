@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 from oarlock import on
 from oarlock._arguments.diff import Diff, DiffItem, DiffOperation
 from oarlock._arguments.patch import Patch
-from oarlock._arguments.stopping import DaemonStoppingReason
-from oarlock._arguments.types import DaemonStopped, Index, Logger, Store
+from oarlock._arguments.types import DaemonStopped, DaemonStoppingReason, Index, Logger, Store
 from oarlock._arguments.views import Body, Memo, Meta, Spec, Status
 from oarlock._declaring.filters import ABSENT, PRESENT, all_, any_, none_, not_
 from oarlock._declaring.handlers import ErrorsMode, Reason, Ref, Requeue

@@ -45,8 +45,6 @@ class _Term:
 
 
 class Watcher:
-    """Competes for the lease, and runs the streams while it leads."""
-
     def __init__(self, options: Options, api: Api, store: Store, metrics: Metrics) -> None:
         self._lease = options.lease
         self._store = store
@@ -95,7 +93,7 @@ class Watcher:
             term.rewound = True
             # The streams must end first: a push from before the restore of etcd must not land in the new epoch.
             if self._streams.stop(_TICK):
-                self._intake.new_epoch()
+                self._intake.lead(restart=True)
             return
         if standing.roster_version != term.roster_version:
             roster = self._store.roster()
@@ -118,7 +116,7 @@ class Watcher:
 
     def _begin_term(self, epoch: str) -> _Term:
         self._streams.stop(_TICK)
-        self._streams.resume_from(self._intake.reached())
+        self._streams.newest = self._intake.reached()
         if self._term:
             logger.warning("Listing everything again, as Redis or the cluster has been wiped, restarted or restored")
         else:

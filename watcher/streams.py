@@ -1,7 +1,7 @@
 """The streams of one leader in one epoch, kept in line with the plans."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from oarlock.common.kube.api import Api
 from oarlock.common.metrics import Metrics
@@ -29,7 +29,7 @@ class Streams:
         self._inputs: tuple[Sequence[Plan], frozenset[str] | None] = ((), None)
         self._wanted: set[StreamSpec] = set()  # derived from `_inputs`
         self._globbed: set[str] = set()  # derived from `_inputs`
-        self._reached: dict[str, str] = {}  # kind -> the newest version seen in this epoch
+        self.newest: dict[str, str] = {}  # kind -> the newest version seen in this epoch
 
     @property
     def rewound(self) -> bool:
@@ -85,10 +85,7 @@ class Streams:
         """The newest version of each kind that has been seen in this epoch."""
         for stream in self._all():
             self._note(stream)
-        return dict(self._reached)
-
-    def resume_from(self, reached: Mapping[str, str]) -> None:
-        self._reached = dict(reached)
+        return dict(self.newest)
 
     def _follow_namespaces(self, reason: str) -> None:
         if self._globbed and not self._namespace_stream:
@@ -98,7 +95,7 @@ class Streams:
             self._namespace_stream, self._namespaces = None, NamespaceSink()
 
     def _start(self, spec: StreamSpec, sink: Sink, reason: str) -> Stream:
-        reached = self._reached.get(spec.resource.id, "")
+        reached = self.newest.get(spec.resource.id, "")
         stream = Stream(spec, sink, self._api, self._metrics, reason=reason, reached=reached)
         stream.start()
         return stream
@@ -110,8 +107,8 @@ class Streams:
 
     def _note(self, stream: Stream) -> None:
         kind = stream.spec.resource.id
-        if is_newer(stream.cursor, self._reached.get(kind, "")):
-            self._reached[kind] = stream.cursor
+        if is_newer(stream.cursor, self.newest.get(kind, "")):
+            self.newest[kind] = stream.cursor
 
     def _all(self) -> list[Stream]:
         return [*self._running.values(), *filter(None, [self._namespace_stream])]

@@ -6,8 +6,6 @@ from oarlock.common.errors import UsageError
 
 
 class Address(NamedTuple):
-    """A host and a port to listen on."""
-
     host: str
     port: int
 

@@ -22,8 +22,6 @@ _HEADERS = (
 
 
 class Reply(NamedTuple):
-    """An HTTP response."""
-
     body: bytes
     type: str = "text/plain; charset=utf-8"
     status: int = 200

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import redis
 
-from oarlock._arguments.stopping import DaemonStoppingReason
+from oarlock._arguments.types import DaemonStoppingReason
 from oarlock.common.plan import SINGLE_SHARD
 from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims

@@ -6,9 +6,8 @@ from functools import partial
 
 from oarlock._declaring.handlers import Trigger
 from oarlock.cli.checks import rights as _rights
-from oarlock.cli.checks.findings import Finding
 from oarlock.cli.checks.signs import may_return_result
-from oarlock.cli.checks.survey import Survey
+from oarlock.cli.checks.survey import Finding, Survey
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import Forbidden
 from oarlock.common.resources import CRDS, Json, Resource

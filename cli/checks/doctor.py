@@ -11,8 +11,7 @@ from oarlock.cli._terminal import printable
 from oarlock.cli.checks import cluster as _cluster_checks
 from oarlock.cli.checks import redis as _redis_checks
 from oarlock.cli.checks import survey as _survey
-from oarlock.cli.checks.findings import Finding
-from oarlock.cli.checks.survey import Survey
+from oarlock.cli.checks.survey import Finding, Survey
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.queue import connection

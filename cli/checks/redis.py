@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 import redis
 
-from oarlock.cli.checks.findings import Finding
-from oarlock.cli.checks.survey import Survey
+from oarlock.cli.checks.survey import Finding, Survey
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.connection import connect, describe, wait_until_ready
 from oarlock.common.queue.server import Server, acl, denied_commands, read_server

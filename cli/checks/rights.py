@@ -18,8 +18,6 @@ _VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
 
 
 class Right(NamedTuple):
-    """One verb on one resource in one place."""
-
     namespace: str  # or CLUSTER
     group: str
     resource: str  # a plural, perhaps with a subresource

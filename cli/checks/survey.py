@@ -5,7 +5,7 @@ import re
 import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import oarlock.kopf
 from oarlock._declaring.handlers import Handler, Trigger
@@ -50,6 +50,14 @@ class Survey:
     unknown: list[Selector] = field(default_factory=list)  # missing, and not named in full
 
 
+class Finding(NamedTuple):
+    """The result of one of `doctor`'s checks, with its cure if it has one."""
+
+    level: Literal["ok", "skipped", "warning", "error"]
+    text: str
+    cure: str = ""
+
+
 def take(values: dict[str, Any], *, offline: bool = False) -> Survey:
     """Import the code, and ask the cluster, if there is one, what its selectors match."""
     files, modules = values["files"], values["modules"]
@@ -79,9 +87,7 @@ def _account(text: str | None) -> tuple[str, str] | None:
 
 def _connect() -> tuple[Api | None, str]:
     try:
-        credentials = Credentials.load()
-        credentials.install()
-        api = Api(credentials)
+        api = Api(Credentials.load().install())
         api.request("GET", "/api", timeout=5)
     except UsageError as error:
         return None, str(error)

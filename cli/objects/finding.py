@@ -148,13 +148,8 @@ class Cluster:
         return Found(resource, body)
 
     def list(self, resource: Resource, namespace: str | None) -> Iterator[Found]:
-        params: Json = {"limit": 500}
-        while True:
-            page = self.api.request("GET", resource.path(namespace), params=params, accept=_METADATA_ONLY, timeout=60)
-            yield from (Found(resource, {"metadata": item["metadata"]}) for item in page.get("items") or ())
-            params["continue"] = page["metadata"].get("continue")
-            if not params["continue"]:
-                return
+        for items, _ in self.api.pages(resource, namespace, accept=_METADATA_ONLY):
+            yield from (Found(resource, {"metadata": item["metadata"]}) for item in items)
 
     def scan(self, resources: Iterable[Resource], namespace: str | None) -> Iterator[Found]:
         """Every object of these kinds that may be listed. With a namespace, cluster-scoped kinds are left out."""

@@ -18,8 +18,6 @@ from oarlock.workers.progress.due import CAUSES
 
 
 class Handback:
-    """A callable that hands one object back to kopf."""
-
     def __init__(self, cluster: Cluster, queue: Queue, operator: str, code: Code | None) -> None:
         """Runs the code's startup and cleanup handlers, since startup says where kopf keeps its state."""
         self._cluster = cluster

@@ -36,8 +36,6 @@ _PLAIN_PATH = re.compile(r"/[!-~]*")
 
 
 class Event(NamedTuple):
-    """One event of a watch."""
-
     type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
     object: Json
 
@@ -140,6 +138,7 @@ class Api:
         *,
         selector: str = "",
         size: int = _PAGE_SIZE,
+        accept: str = _JSON,
         cancel: Cancel | None = None,
     ) -> Iterator[tuple[list[Json], str]]:
         """Yield one consistent list a page at a time, each with the list's version. Raises `Gone` if it expires."""
@@ -147,7 +146,7 @@ class Api:
         timeout = _CALL_SECONDS
         while True:
             try:
-                call = _Call("GET", resource.path(namespace), urlencode(params), timeout, cancel=cancel)
+                call = _Call("GET", resource.path(namespace), urlencode(params), timeout, accept=accept, cancel=cancel)
                 page = self._fetch(call, decode_shared)
             except Unreachable as error:
                 # With a selector the server may have to read a whole large kind to fill one page.

@@ -92,7 +92,7 @@ class Credentials:
                 self._refresh(ask=True)
             return self._login is not rejected
 
-    def install(self) -> None:
+    def install(self) -> Self:
         """Make these the `kubernetes` package's defaults, so that handlers need not configure their clients."""
         from kubernetes import client  # slow to import, and only a process with handlers needs it
 
@@ -119,6 +119,7 @@ class Credentials:
             configuration.refresh_api_key_hook = set_token
         client.Configuration.set_default(configuration)
         self._installed = True
+        return self
 
     def _refresh(self, *, ask: bool) -> None:
         old = login = self._login

@@ -21,8 +21,6 @@ from oarlock.common.resources import Json
 
 @dataclass(frozen=True)
 class _File:
-    """One parsed kubeconfig file."""
-
     path: Path
     documents: list[Json]
 

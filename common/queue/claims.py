@@ -121,8 +121,6 @@ class Pin(NamedTuple):
 
 
 class Exchange(NamedTuple):
-    """The reply to one exchange."""
-
     claims: list[Claim]
     roster_version: int
     feed: int  # the feed's position; an index that has reached it is as new as the claims

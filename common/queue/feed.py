@@ -15,8 +15,6 @@ class Incomplete(OarlockError):
 
 
 class Feed:
-    """Reads the feed, for a process that keeps indices."""
-
     def __init__(self, store: Store) -> None:
         self._store = store
 

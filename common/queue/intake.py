@@ -35,8 +35,6 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class WatchStatus:
-    """How one watch is doing, as the watcher reports it."""
-
     kind: str
     namespace: str
     state: str  # "listing", "watching" or "failing"
@@ -78,14 +76,10 @@ class Intake:
         self._epoch = ""
 
     def lead(self, *, restart: bool = False) -> Standing:
-        """Take the watcher's lease if it is free, or renew it."""
+        """Take the watcher's lease if it is free, or renew it. `restart` begins a new epoch too."""
         leader, epoch, roster = self._run("lead", candidate=secrets.token_hex(6), lease=self._lease, restart=restart)
         self._epoch = epoch.decode()
         return Standing(bool(leader), self._epoch, int(roster))
-
-    def new_epoch(self) -> Standing:
-        """Declare everything in Redis suspect, because the cluster has gone back in time."""
-        return self.lead(restart=True)
 
     def resign(self) -> None:
         self._run("lead", resign=True)

@@ -7,8 +7,6 @@ from oarlock.common.queue.store import Store
 
 
 class Leases:
-    """Renews and ends workers' leases in Redis."""
-
     def __init__(self, store: Store) -> None:
         self._store = store
 

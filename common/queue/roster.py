@@ -23,8 +23,6 @@ class Member:
 
 @dataclass(frozen=True)
 class Roster:
-    """A snapshot of the workers, with their plans and shards."""
-
     version: int = 0
     members: dict[str, Member] = field(default_factory=dict)
     plans: dict[str, Plan] = field(default_factory=dict)  # oldest first

@@ -92,9 +92,7 @@ def login_via_pykube(**_: Any) -> ConnectionInfo:
 
 def login_via_client(**_: Any) -> ConnectionInfo:
     """Also configures the `kubernetes` package."""
-    credentials = _usual()
-    credentials.install()
-    return _describe(credentials)
+    return _describe(_usual().install())
 
 
 async def login_via_async_client(**_: Any) -> ConnectionInfo:

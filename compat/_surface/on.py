@@ -11,30 +11,10 @@ from oarlock._declaring.declare import Decorator, Fn
 from oarlock._declaring.functions import place
 from oarlock._declaring.handlers import Handler
 from oarlock._declaring.registry import Registry, check_ids, get_default_registry
-from oarlock._helpers.subhandlers import register, subhandler
+from oarlock._helpers.subhandlers import register, subhandler  # noqa: F401 (exported)
 from oarlock.common.errors import UsageError
 
 logger = logging.getLogger(__name__)
-
-__all__ = [
-    "cleanup",
-    "create",
-    "daemon",
-    "delete",
-    "event",
-    "field",
-    "index",
-    "login",
-    "mutate",
-    "probe",
-    "register",
-    "resume",
-    "startup",
-    "subhandler",
-    "timer",
-    "update",
-    "validate",
-]
 
 
 def _sharing_ids(native: Callable[..., Decorator]) -> Callable[..., Decorator]:
@@ -85,3 +65,5 @@ startup = _sharing_ids(on.startup)
 timer = _sharing_ids(on.timer)
 update = _sharing_ids(on.update)
 validate = _sharing_ids(on.validate)
+
+__all__ = [name for name in on.__all__ if name in globals()]

@@ -10,6 +10,7 @@ from typing import Any
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import ApiError, NotFound
 from oarlock.common.kube.namespaces import is_literal, matches
+from oarlock.common.logs import Outage
 from oarlock.common.resources import Json, Resource
 
 logger = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ _REMIND = 60.0
 
 def wait_for_kopf(api: Api, name: str, namespaces: Sequence[str], stop: threading.Event, *, named: bool) -> None:
     """`namespaces` are those whose peering objects count; with none, the cluster's does."""
-    said = None
+    outage = Outage(logger, "%s", f"The peering {name!r} shows no kopf any more.", _REMIND)
     while not stop.is_set():
         try:
             peers = sorted(id for body in _peerings(api, name, namespaces) for id in _live_peers(body))
@@ -34,12 +35,9 @@ def wait_for_kopf(api: Api, name: str, namespaces: Sequence[str], stop: threadin
                 return
             reason = f"it cannot be read ({error})"
         if reason is None:
-            if said is not None:
-                logger.info("The peering %r shows no kopf any more.", name)
+            outage.end()
             return
-        if said is None or time.monotonic() - said > _REMIND:
-            said = time.monotonic()
-            logger.warning("Waiting on the peering %r: %s. --standalone starts regardless.", name, reason)
+        outage.report(f"Waiting on the peering {name!r}: {reason}. --standalone starts regardless.")
         stop.wait(_POLL)
 
 

@@ -9,22 +9,14 @@ from oarlock.web.endpoint import Endpoint
 
 def endpoint_for(options: Options, **expected: int) -> list[Role]:
     """The endpoint's role, if a port was asked for. `expected` is how many processes of each role mean ready."""
-    return [_EndpointRole(options, expected)] if options.reports else []
 
-
-class _EndpointRole(Role):
-    """Serves the metrics and health of one command's processes."""
-
-    def __init__(self, options: Options, expected: dict[str, int]) -> None:
-        super().__init__("endpoint")
-        self._options = options
-        self._expected = expected
-
-    def main(self, parent: Parent) -> None:
+    def main(parent: Parent) -> None:
         stop = parent.catch_stop()
-        endpoint = Endpoint(self._options, self._expected)
+        endpoint = Endpoint(options, expected)
         with endpoint.serving():
             stop.wait()
             # Answer liveness checks, and count the last passes, until the other processes have drained.
             while not endpoint.deserted:
                 time.sleep(0.1)
+
+    return [Role("endpoint", main)] if options.reports else []

@@ -22,7 +22,7 @@ class JobsRole(Role):
     """One RQ worker for one queue. With `beside_workers`, the workers decide whether broken code ends the command."""
 
     def __init__(self, queue: str, number: int, options: Options, code: Code, *, beside_workers: bool) -> None:
-        super().__init__(f"jobs-{queue}-{number}")
+        super().__init__(f"jobs-{queue}-{number}", self._main)
         self._queue = queue
         self._options = options
         self._code = code
@@ -32,7 +32,7 @@ class JobsRole(Role):
         if not self._code.reloads:
             raise UsageError(message)
 
-    def main(self, parent: Parent) -> None:
+    def _main(self, parent: Parent) -> None:
         options = self._options
         try:
             registry, dialect, credentials = self._code.load()

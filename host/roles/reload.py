@@ -35,7 +35,7 @@ class Reloader(Role):
     """Watches the files, in a child process: watching takes threads, which the supervisor must not have."""
 
     def __init__(self, code: Code, manifests: Sequence[Path], apply: Callable[[], None], reload: Callable[[], None]):
-        super().__init__("reloader")
+        super().__init__("reloader", self._watch)
         if importlib.util.find_spec("watchfiles") is None:
             raise missing_extra("`oarlock dev`")
         self._files = {Path(file).resolve() for file in code.files}
@@ -49,7 +49,7 @@ class Reloader(Role):
         PatientWorker._said = ("", 0.0)
         self._reload()
 
-    def main(self, parent: Parent) -> None:
+    def _watch(self, parent: Parent) -> None:
         watchfiles = importlib.import_module("watchfiles")  # an optional dependency
         # Directories, since many editors save by replacing the file.
         roots = self._sources | {path if path.is_dir() else path.parent for path in self._manifests}

@@ -42,17 +42,6 @@ _POLL = 1  # seconds; the longest wait for a ticket, and so between signs of lif
 _MAINTENANCE = 60
 
 
-class _Horse(LeasedRole):
-    """RQ's word for the process that runs one job."""
-
-    def __init__(self, renewer: Renewer, main: Callable[[Parent, Lease], None]) -> None:
-        super().__init__("job", renewer)
-        self._main = main
-
-    def work(self, parent: Parent, lease: Lease) -> None:
-        self._main(parent, lease)
-
-
 class JobWorker(rq.Worker):
     """Uses RQ's registries and commands, with a loop and a fork of its own.
 
@@ -156,7 +145,7 @@ class JobWorker(rq.Worker):
 
     def _run(self, job: rq.job.Job, execution: Execution, stop: threading.Event) -> str | None:
         """Fork the job and see it to its end. Returns what went wrong, if anything."""
-        horse = _Horse(self._renewer, partial(self._perform, job, execution))
+        horse = LeasedRole("job", self._renewer, partial(self._perform, job, execution))  # RQ's word for the fork
         child = self._child = Child(horse)
         job.started_at = now()
         # Heartbeats go from a thread, so that no time-out of Redis delays a kill.
@@ -173,7 +162,7 @@ class JobWorker(rq.Worker):
                 self._renewer.step()  # hands the lease back
                 self._renewer.wait()
 
-    def _monitor(self, horse: _Horse, child: Child, stop: threading.Event) -> str | None:
+    def _monitor(self, horse: LeasedRole, child: Child, stop: threading.Event) -> str | None:
         reason, told = None, False
         while True:
             pid, status = os.waitpid(child.pid, os.WNOHANG | os.WUNTRACED | os.WCONTINUED)

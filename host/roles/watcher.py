@@ -21,21 +21,19 @@ logger = logging.getLogger(__name__)
 _AFTER_A_FAULT = 1.0  # seconds before a failed watcher thread starts again
 
 
-class WatcherRole(Role):
+def watcher_role(options: Options) -> Role:
     """The watcher's process, which imports no handlers."""
 
-    def __init__(self, options: Options) -> None:
-        super().__init__("watcher")
-        self._options = options
-
-    def main(self, parent: Parent) -> None:
+    def main(parent: Parent) -> None:
         credentials = Credentials.load()
         stop = parent.catch_stop()
-        store = open_store(self._options, stop)
+        store = open_store(options, stop)
         if not stop.is_set():
             metrics = Metrics()
-            api = Api(credentials, metrics=metrics, throttle=throttle_for(store, self._options.api_qps))
-            Watcher(self._options, api, store, metrics).run(stop)
+            api = Api(credentials, metrics=metrics, throttle=throttle_for(store, options.api_qps))
+            Watcher(options, api, store, metrics).run(stop)
+
+    return Role("watcher", main)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ class WebhookRole(Role):
     """Serves admission without a lease and without waiting for Redis, so that an outage blocks no cluster write."""
 
     def __init__(self, options: Options, code: Code) -> None:
-        super().__init__("webhook")
+        super().__init__("webhook", self._main)
         self._options = options
         self._code = code
         self._has_served = False  # by an earlier process in this role
@@ -39,7 +39,7 @@ class WebhookRole(Role):
             raise UsageError(message)
         logger.error("No admission handler is served: %s", message)
 
-    def main(self, parent: Parent) -> None:
+    def _main(self, parent: Parent) -> None:
         try:
             self._run(parent)
         except UsageError as error:

@@ -44,7 +44,7 @@ class WorkerRole(LeasedRole):
     """One worker. Once it has imported the code, the supervisor calls `loaded` with what the handlers need."""
 
     def __init__(self, name: str, renewer: Renewer, options: Options, code: Code, loaded: Callable[[Json], None]):
-        super().__init__(name, renewer)
+        super().__init__(name, renewer, self._run)
         self._options = options
         self._code = code
         self._loaded = loaded
@@ -55,7 +55,7 @@ class WorkerRole(LeasedRole):
             self._loaded(message["needs"])
         self._has_worked |= "ready" in message
 
-    def work(self, parent: Parent, lease: Lease) -> None:
+    def _run(self, parent: Parent, lease: Lease) -> None:
         options = self._options
         registry, dialect, credentials = self._code.load()
         stop = parent.catch_stop()

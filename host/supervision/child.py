@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 import orjson
@@ -56,11 +56,9 @@ class Parent:
 class Role:
     """The job of one child, which outlasts its restarts. Only `main` runs in the child; the rest must not block."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, main: Callable[[Parent], None]) -> None:
         self.name = name
-
-    def main(self, parent: Parent) -> None:
-        raise NotImplementedError
+        self.main = main
 
     def prepare(self) -> None:
         """Called before each fork."""

@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 import time
+from collections.abc import Callable
 
 import redis
 
@@ -122,19 +123,17 @@ class Renewer:
 class LeasedRole(Role):
     """A role whose every process has a lease of its own."""
 
-    def __init__(self, name: str, renewer: Renewer) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, renewer: Renewer, work: Callable[[Parent, Lease], None]) -> None:
+        super().__init__(name, self._main)
         self._renewer = renewer
-
-    def work(self, parent: Parent, lease: Lease) -> None:
-        raise NotImplementedError
+        self._work = work
 
     def prepare(self) -> None:
         self._lease = self._renewer.new_lease()
 
-    def main(self, parent: Parent) -> None:
+    def _main(self, parent: Parent) -> None:
         self._complete_id(os.getpid())
-        self.work(parent, self._lease)
+        self._work(parent, self._lease)
 
     def started(self, child: Child) -> None:
         self._complete_id(child.pid)

@@ -1,10 +1,9 @@
 """Types of the arguments that the runtime makes, for handlers' annotations."""
 
+import enum
 import logging
 from collections.abc import Collection, Mapping
 from typing import Any, Protocol, TypeAlias, TypeVar
-
-from oarlock._arguments.stopping import DaemonStoppingReason
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -22,6 +21,19 @@ class Index(Mapping[Key, Store[Value]]):
     """What an index handler has returned for all objects, by key."""
 
     __slots__ = ()
+
+
+class DaemonStoppingReason(enum.Flag):
+    """A daemon's `stopped.reason`: the cause, and the stages that its stopping has reached."""
+
+    DONE = enum.auto()  # it has ended
+    FILTERS_MISMATCH = enum.auto()
+    RESOURCE_DELETED = enum.auto()
+    OPERATOR_PAUSING = enum.auto()  # the object is moving to another process
+    OPERATOR_EXITING = enum.auto()
+    DAEMON_SIGNALLED = enum.auto()
+    DAEMON_CANCELLED = enum.auto()
+    DAEMON_ABANDONED = enum.auto()
 
 
 class DaemonStopped(Protocol):

@@ -29,6 +29,9 @@ def store():
     return Store($name, connect($url, timeout=60))
 
 class Sample(LeasedRole):
+    def __init__(self, name, renewer):
+        super().__init__(name, renewer, self.work)
+
     def received(self, message):
         record("reported", size=len(message["text"]))
 

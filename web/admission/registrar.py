@@ -20,8 +20,6 @@ _REDISCOVER = 30.0
 
 
 class Registrar:
-    """Writes one operator's validating and mutating webhook configurations."""
-
     def __init__(self, api: Api, options: Options, handlers: list[Handler], name: str, client: Json) -> None:
         self._api = api
         self._options = options

@@ -25,8 +25,6 @@ from oarlock.workers.program.program import Program
 
 
 class Reviewer:
-    """Answers admission requests with one program's handlers."""
-
     def __init__(self, program: Program) -> None:
         self._program = program
         self._discovery = Discovery(program.api)  # its own, so that no request waits for another thread's refresh

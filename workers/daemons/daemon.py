@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from oarlock._arguments.patch import Patch
-from oarlock._arguments.stopping import DaemonStoppingReason as Why
+from oarlock._arguments.types import DaemonStoppingReason as Why
 from oarlock._declaring.handlers import Handler
 from oarlock.common.jsonable import NotJson, jsonable
 from oarlock.common.resources import Json

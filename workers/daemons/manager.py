@@ -11,7 +11,7 @@ from functools import partial
 
 import redis
 
-from oarlock._arguments.stopping import DaemonStoppingReason as Why
+from oarlock._arguments.types import DaemonStoppingReason as Why
 from oarlock._declaring.handlers import Handler
 from oarlock.common.plan import ANY_LANE
 from oarlock.common.queue.bodies import slim

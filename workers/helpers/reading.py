@@ -56,8 +56,8 @@ class Reader:
         wanted = Handler(fn=print, id="list", trigger=Trigger.EVENT, labels=labels)
         bodies = None if resource.secret else self._stored(call, resource, namespace, None)
         if bodies is None:
-            pages = self._api.pages(resource, namespace, selector=label_selector([wanted]))
-            bodies = [self.received(resource, body) for page, _ in pages for body in page]
+            listed = self._api.objects(resource, namespace, selector=label_selector([wanted]))
+            bodies = [self.received(resource, body) for body in listed]
         served = () if namespace else self.namespaces
         found = [
             b for b in bodies if matches_metadata(wanted, b, dict) and matches(served, b["metadata"].get("namespace"))

@@ -1,7 +1,6 @@
 """What the runtime does on behalf of handlers."""
 
 import builtins
-from collections.abc import Sequence
 
 from oarlock._helpers.context import Call
 from oarlock._settings import Settings
@@ -29,7 +28,7 @@ class Services:
         self._events.start(api, options.name, settings.events_level)
         self._discovery = Discovery(api)
         self._reader = Reader(api, store, options.namespaces)
-        self._applier = Applier(api, self._discovery, self._reader, options.name)
+        self.applier = Applier(api, self._discovery, self._reader, options.name)
         self._started = True
 
     def close(self) -> None:
@@ -40,12 +39,7 @@ class Services:
 
     def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool) -> Json:
         self._require_start("apply")
-        return self._handed(call, self._applier.apply(call, manifest, adopt=adopt, force=force))
-
-    def prune(
-        self, earlier: Sequence[Sequence[str]], applied: Sequence[Sequence[str]], owner: Json, receipts: dict[str, Json]
-    ) -> None:
-        self._applier.prune(earlier, applied, owner, receipts)
+        return self._handed(call, self.applier.apply(call, manifest, adopt=adopt, force=force))
 
     def get(self, call: Call, resource: str | tuple[str, ...], name: str, namespace: str | None) -> Json | None:
         self._require_start("get")

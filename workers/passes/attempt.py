@@ -90,7 +90,7 @@ class Attempt:
         # A sub-handler that was done already has applied nothing now.
         if self.handler.prune and finished and not self.task.entry.subs:
             earlier, receipts = self.task.entry.children, self.subject.notes.receipts
-            self.subject.program.services.prune(earlier, self._applied, self._inputs.body, receipts)
+            self.subject.program.services.applier.prune(earlier, self._applied, self._inputs.body, receipts)
             self._pruned = True
         return self._outcome(self._succeeded())
 

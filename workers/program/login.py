@@ -12,15 +12,13 @@ from oarlock.common.threads import submit
 _PATIENCE = 30.0
 
 
-def log_in(ask: Callable[[threading.Event], Login], stop: threading.Event) -> Credentials:
-    """`ask` calls the handlers, and retries them until the event that it is given is set."""
-    once = threading.Event()
-    once.set()  # the next 401 is the next try
+def log_in(ask: Callable[[threading.Event | None], Login], stop: threading.Event) -> Credentials:
+    """`ask` calls the handlers, and retries them until the event that it is given, if any, is set."""
     pending: Future[Login] | None = None
 
     def answer() -> Login:
         try:
-            return ask(once)
+            return ask(None)  # the next 401 is the next try
         except BaseException as error:
             raise LoginError(str(error) or "a login handler failed") from None
 

@@ -52,13 +52,11 @@ def _serve(program: Program, reporter: Reporter, ended: threading.Event) -> None
 
 
 def _probe(program: Program) -> Json:
-    one_try = threading.Event()  # whoever asks will ask again
-    one_try.set()
     results, failed = {}, []
     for handler in program.activities(Trigger.PROBE):
         # The reason goes only to the log: it may hold what a port without a login must not show.
         try:
-            if (result := program.run_until_done(handler, one_try)) is not None:
+            if (result := program.run_until_done(handler, None)) is not None:  # whoever asks will ask again
                 results[handler.id] = jsonable(result, f"the result of the probe {handler.id!r}")
             continue
         except StopRequested:

@@ -109,11 +109,9 @@ class Program:
     def clean_up(self) -> None:
         """Each cleanup handler gets one try, unless it asks for more with `retries=` or `timeout=`."""
         for handler in self.activities(Trigger.CLEANUP):
-            patience = threading.Event()
-            if handler.retries is None and handler.timeout is None:
-                patience.set()
+            patient = handler.retries is not None or handler.timeout is not None
             try:
-                self.run_until_done(handler, patience)
+                self.run_until_done(handler, threading.Event() if patient else None)
             except UsageError as error:
                 logger.error("%s", error)
             except StopRequested:
@@ -157,8 +155,8 @@ class Program:
         """The handlers that belong to no kind. One that is registered twice comes once."""
         yield from {(id(handler.fn), handler.id): handler for handler in self.registry.of(trigger)}.values()
 
-    def run_until_done(self, handler: Handler, stop: threading.Event) -> Any:
-        """Call such a handler as often as its options allow, and return its result."""
+    def run_until_done(self, handler: Handler, stop: threading.Event | None) -> Any:
+        """Call such a handler as often as its options allow, or without a `stop` once, and return its result."""
         entry, activity = BLANK, self.dialect.activity(handler.trigger)
         who = f"The {handler.trigger} handler {handler.id!r}"
         errors: list[Exception] = []
@@ -174,7 +172,7 @@ class Program:
                 return verdict._replace(
                     outcome="failed", line="" if isinstance(error, DELIBERATE) else f"{who} failed."
                 )
-            return verdict._replace(line=f"{who} failed: {message}") if stop.is_set() else verdict
+            return verdict._replace(line=f"{who} failed: {message}") if stop is None or stop.is_set() else verdict
 
         while True:
             arguments = {
@@ -191,7 +189,7 @@ class Program:
                 raise UsageError(f"{who} failed: {entry.error}") from errors[0]
             if entry.next is None:
                 return verdict.value
-            if stop.wait(entry.next - time.time()):
+            if stop is None or stop.wait(entry.next - time.time()):
                 raise StopRequested
 
     def _log_in(self, stop: threading.Event) -> Credentials:
@@ -202,7 +200,7 @@ class Program:
             credentials.install()
         return credentials
 
-    def _ask_for_login(self, stop: threading.Event) -> Login:
+    def _ask_for_login(self, stop: threading.Event | None) -> Login:
         results = [self.run_until_done(handler, stop) for handler in self.activities(Trigger.LOGIN)]
         if not (logins := [result for result in results if result is not None]):
             raise UsageError("No login handler returned credentials. Have one do so, or remove them all.")

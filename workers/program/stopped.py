@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any, Self
 
-from oarlock._arguments.stopping import DaemonStoppingReason
+from oarlock._arguments.types import DaemonStoppingReason
 
 
 class Signal:

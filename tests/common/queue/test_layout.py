@@ -54,7 +54,7 @@ def test_a_push_replaces_the_body_and_keeps_the_notes(bench, worker, claim, writ
 
 
 def test_a_version_that_a_restore_took_back_outlasts_the_pass_that_was_running(bench, worker, claim):
-    bench.intake.new_epoch()
+    bench.intake.lead(restart=True)
     bench.lead()
     worker.join(MEMBER, claims=[claim])
     bench.push("uid-a", 3)
