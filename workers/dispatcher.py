@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 
 _POLL = 1.0  # the longest silence: it bounds how late a lost bell or a changed roster is noticed
 _HANDOVER_POLL = 0.05
-_CROWDED_POLL = 0.05
 _GATHER = 0.06  # the longest that a release waits for others
 _GLANCE = 0.015
 _RETRY = 0.25
@@ -128,8 +127,6 @@ class Dispatcher:
         releases = list(self._outbox.copy())
         free = 0 if draining or self._router is None else self._threads - len(self._held) + len(releases)
         count = self._limiter.portion(free)
-        if free and not (count or releases):
-            return _CROWDED_POLL
         exchange = self._claims.exchange(releases, self._lanes(), count)
         self._outage.end()
         for release in releases:
@@ -152,10 +149,8 @@ class Dispatcher:
             self.drained = self._held.keys() <= self._abandoned and not membership.handing_over
         if changed or draining:
             self.changed.set()
-        if changed:
+        if changed or len(exchange.claims) == count < free:  # more may be due than the limiter allowed
             return 0
-        if len(exchange.claims) == count < free:  # more may be due, and only the limiter has held it back
-            return 0 if count else _CROWDED_POLL
         pause = _HANDOVER_POLL if membership.handing_over else _POLL
         return min(pause, exchange.next_due) if exchange.next_due is not None and self._has_room.is_set() else pause
 
