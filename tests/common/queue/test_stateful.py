@@ -301,9 +301,9 @@ def _nth(items, pick):
     return items[pick % len(items)]
 
 
-def explore(client, **options):
+def explore(client, examples=100, **options):
     operator = unique("queue")  # the same for all examples, so that Redis compiles each script once
-    limits = settings(max_examples=100, stateful_step_count=30, report_multiple_bugs=False, **options)
+    limits = settings(max_examples=examples, stateful_step_count=30, report_multiple_bugs=False, **options)
     run_state_machine_as_test(lambda: Queue(client, operator), settings=limits)
 
 
@@ -318,4 +318,4 @@ def test_the_queue_keeps_its_promises(client):
 def test_a_missing_safeguard_is_noticed(client, monkeypatch, mutation, complaint):
     monkeypatch.setattr(Store, "source", mutated(Store.source, mutation))
     with pytest.raises(AssertionError, match=complaint):
-        explore(client, phases=[Phase.generate])
+        explore(client, examples=2000, phases=[Phase.generate])  # it stops at the first that fails
