@@ -27,6 +27,11 @@ def jsonable(value: Any, where: str) -> Any:
     return _convert(value, where, set())
 
 
+def encodable(value: object) -> str:
+    """The value as text that UTF-8 can hold."""
+    return str(value).encode(errors="backslashreplace").decode()
+
+
 def is_model(value: object) -> bool:
     """Whether it is a model of the `kubernetes` client or of one of its generated relatives."""
     return isinstance(getattr(type(value), "attribute_map", None), Mapping)

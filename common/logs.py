@@ -13,6 +13,7 @@ from typing import Any
 
 import orjson
 
+from oarlock.common.jsonable import encodable
 from oarlock.common.resources import Json, Resource
 
 _OBJECTS = logging.getLogger("oarlock.objects")
@@ -155,13 +156,13 @@ class JsonFormatter(_Formatter):
         try:
             return orjson.dumps(line, default=str).decode()
         except orjson.JSONEncodeError:
-            return orjson.dumps({key: _encodable(value) for key, value in line.items()}, default=str).decode()
+            return orjson.dumps({key: _spelt_out(value) for key, value in line.items()}, default=str).decode()
 
 
-def _encodable(value: Any) -> Any:
+def _spelt_out(value: Any) -> Any:
     """Spell out what JSON cannot hold, such as a lone surrogate or a cycle, so that the line is not lost."""
     try:
         orjson.dumps(value, default=str)
     except orjson.JSONEncodeError:
-        return str(value).encode(errors="backslashreplace").decode()
+        return encodable(value)
     return value

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from oarlock.common.jsonable import NotJson, jsonable
+from oarlock.common.jsonable import NotJson, encodable, jsonable
 from oarlock.common.queue.bodies import slim
 from oarlock.common.resources import Json
 from oarlock.workers.program.calls import Invocation
@@ -50,7 +50,7 @@ def append_call(path: Path, ended: Invocation, outcome: str, error: str | None) 
         reason=str(arguments.get("reason") or ended.handler.trigger),
         outcome=outcome,
         retry=ended.entry.tries,
-        error=error and error.encode(errors="backslashreplace").decode(),
+        error=error and encodable(error),
         namespace=body["metadata"].get("namespace"),
         body=body,
         old=_plain(old),

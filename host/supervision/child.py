@@ -16,6 +16,7 @@ import orjson
 
 from oarlock.common import logs
 from oarlock.common.errors import UsageError
+from oarlock.common.jsonable import encodable
 from oarlock.common.resources import Json
 
 logger = logging.getLogger(__name__)
@@ -161,7 +162,7 @@ def _live(role: Role, parent: Parent, lifeline: int, foreign: list[int]) -> NoRe
         role.main(parent)
         code = 0
     except UsageError as error:
-        parent._write({"error": str(error).encode(errors="backslashreplace").decode()})
+        parent._write({"error": encodable(error)})
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else 1
     except BaseException:

@@ -12,6 +12,7 @@ from oarlock._arguments.diff import diff
 from oarlock._arguments.views import Body
 from oarlock._declaring.handlers import Handler, Trigger
 from oarlock._errors import AdmissionError, PermanentError, TemporaryError
+from oarlock.common.jsonable import encodable
 from oarlock.common.kube import namespaces
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.logs import ObjectLogger
@@ -72,7 +73,7 @@ class Reviewer:
         response: Json = {"allowed": True}
 
         def judge(error: BaseException, message: str) -> Verdict:
-            text = program.services.secrets.scrubbed(metadata.get("uid", ""), _text(error) or repr(error))
+            text = program.services.secrets.scrubbed(metadata.get("uid", ""), encodable(error) or repr(error))
             response.update(allowed=False, status={"message": text, "code": _code(error)})
             if resource.secret and old:
                 message = scrub(message, {"metadata": {}} | old)
@@ -91,7 +92,7 @@ class Reviewer:
             ):
                 break
         if warnings:
-            response["warnings"] = [" ".join(_text(warning).split()) for warning in warnings]  # each is a header
+            response["warnings"] = [" ".join(encodable(warning).split()) for warning in warnings]  # each is a header
         return response
 
     def _patch(self, handler: Handler, new: Json | None, arguments: dict[str, Any], logger: ObjectLogger) -> Json:
@@ -115,7 +116,3 @@ def _is_for(handler: Handler, resource: Resource, request: Json) -> bool:
 def _code(error: BaseException) -> int:
     code = error.code if isinstance(error, AdmissionError) else None
     return code if isinstance(code, int) and 400 <= code <= 599 else 500
-
-
-def _text(value: object) -> str:
-    return str(value).encode(errors="backslashreplace").decode()

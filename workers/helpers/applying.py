@@ -24,6 +24,7 @@ from oarlock.common.kube.errors import Conflict, NotFound
 from oarlock.common.kube.namespaces import matches
 from oarlock.common.resources import Json, Resource
 from oarlock.workers.helpers.reading import Reader, place, receipt_key
+from oarlock.workers.helpers.recent import remember
 from oarlock.workers.progress.inputs import Inputs
 
 _MOST_RECEIPTS = 4096
@@ -70,7 +71,7 @@ class Applier:
             receipt = {"uid": metadata["uid"], "version": metadata["resourceVersion"], **_digests(manifest, body)}
             if owned and (before.get("uid") != metadata["uid"] or "awaited" in before):
                 receipt["awaited"] = [resource.id, call.handler.id, time.time()]
-            _keep(call.receipts, key, receipt)
+            remember(call.receipts, key, receipt, _MOST_RECEIPTS)
         if adopt and call.handler.trigger is not Trigger.DAEMON:  # its one call would collect these for ever
             call.applied.append([resource.api_version, resource.plural, namespace or "", name, body["metadata"]["uid"]])
         return body
@@ -94,7 +95,7 @@ class Applier:
                 options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
                 with suppress(NotFound, Conflict):
                     self._api.request("DELETE", resource.path(namespace, name), body=options)
-            _keep(receipts, receipt_key(resource, namespace, name), {"uid": uid, "pruned": now})
+            remember(receipts, receipt_key(resource, namespace, name), {"uid": uid, "pruned": now}, _MOST_RECEIPTS)
 
     def _completed(self, call: Call, manifest: Json, adopt: bool) -> tuple[Resource, Json]:
         api_version, kind, given = manifest.get("apiVersion"), manifest.get("kind"), manifest.get("metadata")
@@ -167,10 +168,3 @@ def _digests(manifest: Json, body: Json) -> Json:
         name: hashlib.blake2b(salt + orjson.dumps(value, option=orjson.OPT_SORT_KEYS), digest_size=12).hexdigest()
         for name, value in (("sent", manifest), ("stored", stored))
     }
-
-
-def _keep(receipts: dict[str, Json], key: str, receipt: Json) -> None:
-    receipts.pop(key, None)
-    receipts[key] = receipt
-    if len(receipts) > _MOST_RECEIPTS:
-        del receipts[next(iter(receipts))]

@@ -11,14 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from secrets import token_hex
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from oarlock._helpers.context import CURRENT
 from oarlock._helpers.events import set_poster
+from oarlock.common.jsonable import encodable
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound
 from oarlock.common.logs import objects_logger
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.helpers.recent import remember
 from oarlock.workers.helpers.secrecy import Secrets, scrub
 
 logger = logging.getLogger(__name__)
@@ -128,9 +130,9 @@ class Events:
             return  # a handler for Events would feed itself
         if self._pid != os.getpid():
             self._reset()
-        about = tuple(sorted((key, _text(value)) for key, value in reference.items() if value))
-        message, now = _cut(_text(message)), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        key = _Key(about, _text(type), _text(reason)[:_LONGEST_REASON], _DELAY.sub("", message))
+        about = tuple(sorted((key, encodable(value)) for key, value in reference.items() if value))
+        message, now = _cut(encodable(message)), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        key = _Key(about, encodable(type), encodable(reason)[:_LONGEST_REASON], _DELAY.sub("", message))
         with self._changed:
             if self._closing:
                 return
@@ -141,12 +143,11 @@ class Events:
             series = queue.get(key) or self._series.pop(key, None) or _Series(_new_name(reference), now)
             series.count, series.last, series.message = series.count + 1, now, message
             self._size += key not in queue
-            self._series[key] = queue[key] = series
-            self._waiting[about] = queue
+            remember(self._series, key, series, _MOST_REMEMBERED)
+            queue[key], self._waiting[about] = series, queue
             if len(queue) > MOST_PER_OBJECT:
                 del queue[next(iter(queue))]  # the latest news is worth the most
                 self._size -= 1
-            _trim(self._series)
             self._ensure_thread()
             self._changed.notify()
 
@@ -198,8 +199,7 @@ class Events:
                     if at <= now or self._closing:
                         bucket.spend(now)
                         self._bucket.spend(now)
-                        self._buckets[about] = self._buckets.pop(about, bucket)
-                        _trim(self._buckets)
+                        remember(self._buckets, about, bucket, _MOST_REMEMBERED)
                         key = next(iter(queue))
                         series = queue.pop(key)
                         self._size -= 1
@@ -222,8 +222,7 @@ class Events:
                 return  # the namespace is gone
             except Forbidden as error:
                 if "being terminated" not in error.message:
-                    self._forbidden[namespace] = time.monotonic() + _FORBIDDEN_FOR
-                    _trim(self._forbidden)
+                    remember(self._forbidden, namespace, time.monotonic() + _FORBIDDEN_FOR, _MOST_REMEMBERED)
                     cure = "Grant create and patch on events, or set settings.events_level to None"
                     self._say_once("rights", f"Events cannot be posted in namespace {namespace}. {cure}. ({error})")
                 return
@@ -272,15 +271,6 @@ def _new_name(reference: Json) -> str:
     return f"{stem or 'event'}.{token_hex(8)}"
 
 
-def _text(value: object) -> str:
-    return str(value).encode(errors="backslashreplace").decode()
-
-
 def _cut(message: str) -> str:
     half = _LONGEST_MESSAGE // 2
     return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]}…{message[1 - half :]}"
-
-
-def _trim(recent: dict[Any, Any]) -> None:
-    if len(recent) > _MOST_REMEMBERED:
-        del recent[next(iter(recent))]

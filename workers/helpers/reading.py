@@ -20,6 +20,7 @@ from oarlock.common.queue.intake import last_watched
 from oarlock.common.queue.keys import object_name
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.helpers.recent import remember
 
 EVERYWHERE = "*"
 _LONGEST_SILENCE = 20.0  # a healthy watch is renewed more often
@@ -70,10 +71,8 @@ class Reader:
         metadata.pop("managedFields", None)
         if resource.secret:
             with self._lock:
-                self._secrets.pop(metadata["uid"], None)
-                self._secrets[metadata["uid"]] = metadata["resourceVersion"], orjson.dumps(body)
-                if len(self._secrets) > _MOST_SECRETS:
-                    del self._secrets[next(iter(self._secrets))]
+                copy = metadata["resourceVersion"], orjson.dumps(body)
+                remember(self._secrets, metadata["uid"], copy, _MOST_SECRETS)
         return body
 
     def _stored(self, call: Call, resource: Resource, namespace: str | None, name: str | None) -> list[Json] | None:

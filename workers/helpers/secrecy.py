@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterator
 
 from oarlock.common.resources import Json, Resource
+from oarlock.workers.helpers.recent import remember
 from oarlock.workers.progress.outcome import describe
 
 _SHORTEST = 4  # anything shorter is in every message
@@ -24,9 +25,7 @@ class Secrets:
         uid = reader["metadata"].get("uid", "")
         with self._lock:
             kept = {"data": dict(secret.get("data") or {}), "metadata": {}}
-            self._given[uid] = {**self._given.pop(uid, {}), secret["metadata"]["uid"]: kept}
-            if len(self._given) > _MOST_READERS:
-                del self._given[next(iter(self._given))]
+            remember(self._given, uid, {**self._given.get(uid, {}), secret["metadata"]["uid"]: kept}, _MOST_READERS)
 
     def scrubbed(self, uid: str, text: str) -> str:
         for secret in self._given.get(uid, {}).values():

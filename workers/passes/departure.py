@@ -28,7 +28,8 @@ def clean_up(subject: Subject, tickets: Tickets) -> None:
     if time.time() - added > _WINDOW or notes.stale or subject.deleting or not subject.has_finalizer:
         return
     subject.logger.warning("It was deleted just as our finalizer was added. Its delete handlers get one try.")
-    subject.accept({**subject.body, "metadata": {**subject.metadata, "deletionTimestamp": _now()}})
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    subject.accept({**subject.body, "metadata": {**subject.metadata, "deletionTimestamp": now}})
     for task in subject.assess().due(time.time()):
         subject.runtime.lease.check()
         try:
@@ -39,7 +40,3 @@ def clean_up(subject: Subject, tickets: Tickets) -> None:
                 gate.leave(subject)
         except (gate.CallbackFailed, ApiError, redis.RedisError) as error:
             subject.logger.error("Handler %r was cut short: %r", task.handler.id, error.__cause__ or error)
-
-
-def _now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
