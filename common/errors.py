@@ -7,3 +7,7 @@ class OarlockError(Exception):
 
 class UsageError(OarlockError):
     """Bad input that waiting cannot cure. The message names the cause and the cure, and is all that the user sees."""
+
+
+def missing_extra(need: str) -> UsageError:
+    return UsageError(f"{need} needs Oarlock's `sandbox` extra: run `pip install '.[sandbox]'` in Oarlock's checkout.")

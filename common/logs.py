@@ -3,12 +3,11 @@
 import logging
 import math
 import re
-import sys
 import time
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import orjson
@@ -29,10 +28,11 @@ _RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "k8s_r
 
 def configure(level: int = logging.INFO, format: str = "text", *, internals: bool = False) -> None:
     """Send all logging to stderr. The runtime's own DEBUG lines need `internals` as well as the level."""
-    handler = _Handler(sys.stderr)
+    handler = logging.StreamHandler()
+    handler.name = "oarlock"  # so that a second call finds and replaces it
     handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
     root = logging.getLogger()
-    root.handlers = [*(other for other in root.handlers if not isinstance(other, _Handler)), handler]
+    root.handlers = [*(other for other in root.handlers if other.name != handler.name), handler]
     root.setLevel(level)
     logging.getLogger("oarlock").setLevel(level if internals else max(level, logging.INFO))
     _OBJECTS.setLevel(level)
@@ -101,10 +101,6 @@ class ObjectLogger(logging.LoggerAdapter[logging.Logger]):
         return msg, kwargs
 
 
-class _Handler(logging.StreamHandler[Any]):
-    """A type of our own, so that a second `configure` finds and replaces the first handler."""
-
-
 class _Formatter(logging.Formatter):
     """What both formats share: the process's name and the traceback."""
 
@@ -129,13 +125,8 @@ class TextFormatter(_Formatter):
             text = f"{text}\n{trace}"
         if not text.isprintable():
             text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.rstrip("\n")).replace("\n", "\n    | ")
-        when = f"{_local_time(int(record.created))}.{int(record.msecs):03}"
+        when = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')}.{int(record.msecs):03}"
         return f"{when} {record.levelname:<7} {self.process}[{record.process}] {text}"
-
-
-@lru_cache(maxsize=1)
-def _local_time(second: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
 class JsonFormatter(_Formatter):

@@ -36,17 +36,14 @@ def read_manifests(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
             files = sorted(file for file in path.iterdir() if _is_manifest(file))
             if not files:
                 raise UsageError(f"{path} holds no manifests. Their names must end in {', '.join(_SUFFIXES)}.")
-        return [manifest for file in files for manifest in _read(file)]
+        readers = {".json": _read_json}
+        return [manifest for file in files for manifest in readers.get(file.suffix.lower(), _read_yaml)(file)]
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}. Name a manifest file or folder.") from None
 
 
 def _is_manifest(file: Path) -> bool:
     return file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and file.is_file()
-
-
-def _read(file: Path) -> Iterator[dict[str, Any]]:
-    return _read_json(file) if file.suffix.lower() == ".json" else _read_yaml(file)
 
 
 def _read_json(file: Path) -> Iterator[dict[str, Any]]:

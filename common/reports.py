@@ -17,6 +17,7 @@ from typing import Any, Self
 
 import orjson
 
+from oarlock.common.logs import Outage
 from oarlock.common.metrics import Metrics
 from oarlock.common.resources import Json
 
@@ -55,7 +56,7 @@ class Reporter:
         self._state = state
         self._name = f"{os.getpid()}-{secrets.token_hex(4)}.json"
         self._before: dict[str, float] = {}  # what an earlier reporter has told of the same metrics
-        self._complained = False
+        self._outage = Outage(logger, "This process's metrics and health cannot be written: %s")
         self._writing = threading.Lock()
         self._ended = threading.Event()
 
@@ -84,9 +85,8 @@ class Reporter:
             try:
                 _replace(self.folder / self._name, report)
             except OSError as error:
-                if not (self._complained or last):
-                    logger.warning("This process's metrics and health cannot be written: %s", error)
-                self._complained = True
+                if not last:
+                    self._outage.report(error)
 
     def probes_asked_at(self) -> float:
         with contextlib.suppress(OSError):

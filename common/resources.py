@@ -1,7 +1,6 @@
 """A kind of object, as the API server describes it."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
@@ -15,22 +14,14 @@ class Resource:
     group: str
     version: str
     plural: str
-    kind: str = ""
-    singular: str = ""
-    shortcuts: frozenset[str] = frozenset()
-    categories: frozenset[str] = frozenset()
-    subresources: frozenset[str] = frozenset()
-    namespaced: bool = True
-    preferred: bool = True
-    verbs: frozenset[str] = frozenset()
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Resource):
-            return NotImplemented
-        return (self.group, self.version, self.plural) == (other.group, other.version, other.plural)
-
-    def __hash__(self) -> int:
-        return hash((self.group, self.version, self.plural))
+    kind: str = field(default="", compare=False)
+    singular: str = field(default="", compare=False)
+    shortcuts: frozenset[str] = field(default=frozenset(), compare=False)
+    categories: frozenset[str] = field(default=frozenset(), compare=False)
+    subresources: frozenset[str] = field(default=frozenset(), compare=False)
+    namespaced: bool = field(default=True, compare=False)
+    preferred: bool = field(default=True, compare=False)
+    verbs: frozenset[str] = field(default=frozenset(), compare=False)
 
     def __repr__(self) -> str:
         return f"{self.plural}.{self.version}.{self.group}".rstrip(".")
@@ -55,13 +46,8 @@ class Resource:
         if namespace and self.namespaced:
             parts += ["namespaces", namespace]
         parts += [part for part in (self.plural, name, subresource) if part]
-        return "".join(map(_segment, parts))
+        return "".join(f"/{quote(part, safe='')}" for part in parts)
 
 
 NAMESPACES = Resource("", "v1", "namespaces", kind="Namespace", namespaced=False)
 CRDS = Resource("apiextensions.k8s.io", "v1", "customresourcedefinitions", namespaced=False)
-
-
-@lru_cache(256)
-def _segment(part: str) -> str:
-    return f"/{quote(part, safe='')}"

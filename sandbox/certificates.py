@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from oarlock.sandbox.errors import missing_extra
+from oarlock.common.errors import missing_extra
 
 try:
     from oarlock.common.certificates import certify

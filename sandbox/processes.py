@@ -11,13 +11,21 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from oarlock.sandbox.errors import PortTakenError, StartError
+from oarlock.common.errors import UsageError
 
 # Reading ends when our end of the pipe closes, however we died. Linux's parent-death signal would not do: it fires
 # when the *thread* that started the child ends.
 _GUARD = 'trap "" HUP INT TERM; read -r _; command -p rm -rf -- "$1"; kill -s KILL 0'
 _START_SECONDS = 120.0
 _groups: "weakref.WeakSet[ProcessGroup]" = weakref.WeakSet()
+
+
+class StartError(UsageError):
+    """A server did not come up. The message ends with its log."""
+
+
+class PortTakenError(StartError):
+    """Another process took a server's port before the server could."""
 
 
 class ProcessGroup:

@@ -30,7 +30,7 @@ _SLOW_WRITES_KEPT = 1000
 _PATIENCE = 5.0  # how long one call waits out 429s
 _LONGEST_WAIT = 60.0
 _PAGE_SIZE = 500
-_PATCH_QUERY = "fieldManager=oarlock&fieldValidation=Ignore"  # validation costs the server time, for unread warnings
+_PATCHING = {"fieldManager": "oarlock", "fieldValidation": "Ignore"}  # validation costs time, for unread warnings
 _JSON = "application/json"
 _PLAIN_PATH = re.compile(r"/[!-~]*")
 
@@ -122,9 +122,7 @@ class Api:
     ) -> Json:
         """Apply a merge patch, and return the object as stored."""
         path = resource.path(namespace, name, subresource)
-        timeout = _SLOW_WRITE_SECONDS if path in self._slow_writes else _CALL_SECONDS
-        data = orjson.dumps(patch)
-        return self._fetch(_Call("PATCH", path, _PATCH_QUERY, timeout, data, "application/merge-patch+json"))
+        return self.request("PATCH", path, params=_PATCHING, body=patch, content_type="application/merge-patch+json")
 
     def objects(self, resource: Resource, namespace: str | None, *, selector: str = "") -> Iterator[Json]:
         """Yield the objects of one consistent list."""

@@ -6,12 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from oarlock.common.errors import OarlockError
+from oarlock.common.errors import OarlockError, missing_extra
 from oarlock.common.resources import Json
 from oarlock.host.code import Code
 from oarlock.host.roles.worker import WorkerRole
 from oarlock.host.supervision.child import Parent, Role
-from oarlock.sandbox.errors import missing_extra
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-def remember(recent: dict[K, V], key: K, value: V, most: int) -> None:
+def remember(recent: dict[K, V], key: K, value: V, most: float) -> None:
     recent.pop(key, None)
     recent[key] = value
     if len(recent) > most:

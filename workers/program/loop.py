@@ -5,6 +5,7 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from types import FrameType
 from typing import Any
 
@@ -48,10 +49,8 @@ class Loop:
             self.loop.call_soon_threadsafe(self.loop.stop)
 
     def _serve(self) -> None:
-        try:
+        with closing(self.loop):
             self.loop.run_forever()
-        finally:
-            self.loop.close()
 
 
 async def _caught(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:

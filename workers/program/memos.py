@@ -2,12 +2,13 @@
 
 import copy
 import logging
+import math
 import threading
-from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
 from oarlock.common.plan import ANY_LANE
+from oarlock.workers.helpers.recent import remember
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ class Memos:
     def __init__(self, shared: Any) -> None:
         self.shared = shared
         self._lock = threading.Lock()
-        self._lanes: dict[str, OrderedDict[str, Any]] = {}
+        self._lanes: dict[str, dict[str, Any]] = {}
 
     def get(self, lane: str, key: str) -> Any:
         memo = self._lanes[lane].get(key) if lane in self._lanes else None
@@ -37,11 +38,8 @@ class Memos:
                     "A handler has put something in an object's memo, but the object's next pass may be in another"
                     " process. Use --affinity object to keep each object in one."
                 )
-            memos = self._lanes.setdefault(lane, OrderedDict())
-            memos[key] = memo
-            memos.move_to_end(key)
-            if lane == ANY_LANE and len(memos) > _MOST_STRAYS:  # another process may have seen them deleted
-                memos.popitem(last=False)
+            most = _MOST_STRAYS if lane == ANY_LANE else math.inf  # another process may have seen them deleted
+            remember(self._lanes.setdefault(lane, {}), key, memo, most)
 
     def drop(self, lane: str, key: str) -> None:
         if key in self._lanes.get(lane, ()):
@@ -50,7 +48,7 @@ class Memos:
 
     def drop_shard(self, shard: str) -> None:
         with self._lock:
-            self._lanes.get(shard, OrderedDict()).clear()
+            self._lanes.get(shard, {}).clear()
 
     def _is_untouched(self, memo: Any) -> bool:
         ours, shared = (m if isinstance(m, Mapping) else getattr(m, "__dict__", None) for m in (memo, self.shared))
