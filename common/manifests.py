@@ -12,7 +12,7 @@ import yaml
 
 from oarlock.common.errors import UsageError
 
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class _Loader(yaml.SafeLoader):
@@ -33,17 +33,14 @@ def read_manifests(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
     try:
         files = [path]
         if path.is_dir():
-            files = sorted(file for file in path.iterdir() if _is_manifest(file))
+            visible = (file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
+            files = sorted(file for file in visible if file.suffix.lower() in SUFFIXES)
             if not files:
-                raise UsageError(f"{path} holds no manifests. Their names must end in {', '.join(_SUFFIXES)}.")
+                raise UsageError(f"{path} holds no manifests. Their names must end in {', '.join(SUFFIXES)}.")
         readers = {".json": _read_json}
         return [manifest for file in files for manifest in readers.get(file.suffix.lower(), _read_yaml)(file)]
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}. Name a manifest file or folder.") from None
-
-
-def _is_manifest(file: Path) -> bool:
-    return file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and file.is_file()
 
 
 def _read_json(file: Path) -> Iterator[dict[str, Any]]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from oarlock.common.errors import OarlockError, missing_extra
+from oarlock.common.manifests import SUFFIXES
 from oarlock.common.resources import Json
 from oarlock.host.code import Code
 from oarlock.host.roles.worker import WorkerRole
@@ -14,7 +15,6 @@ from oarlock.host.supervision.child import Parent, Role
 
 logger = logging.getLogger(__name__)
 
-_MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 _SAME_SAVE = 5.0  # seconds within which the same error from several workers is logged once
 
 
@@ -80,7 +80,7 @@ class Reloader(Role):
         return path in self._files or (path.suffix == ".py" and any(map(path.is_relative_to, self._sources)))
 
     def _is_manifest(self, path: Path) -> bool:
-        inside = path.suffix in _MANIFEST_SUFFIXES and any(map(path.is_relative_to, self._manifests))
+        inside = path.suffix in SUFFIXES and any(map(path.is_relative_to, self._manifests))
         return inside or path in self._manifests
 
 

@@ -58,10 +58,6 @@ def _expected(what: str, value: Any) -> UsageError:
     return UsageError(f"expected {what}, not {value!r}.")
 
 
-def _anything(value: Any) -> Any:
-    return value
-
-
 def _instance(cls: type, what: str) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if not isinstance(value, cls):
@@ -151,7 +147,7 @@ def _operations(value: Any) -> frozenset[str]:
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("group", "version", "kind", "plural", "singular", "shortcut", "category", "param"), _anything),
+    **dict.fromkeys(("group", "version", "kind", "plural", "singular", "shortcut", "category", "param"), lambda x: x),
     **dict.fromkeys(("id", "queue", "subresource"), _name),
     **dict.fromkeys(("labels", "annotations"), _metadata),
     **dict.fromkeys(("value", "old", "new"), _criterion),

@@ -60,7 +60,8 @@ class Inputs:
     def snapshot(self, field: Field = None) -> Snapshot:
         if field not in self._snapshots:
             value = self.value(field)
-            if field == ("status",) and value and _is_deployment(self.body):
+            kind = self.body.get("apiVersion"), self.body.get("kind")
+            if field == ("status",) and value and kind == ("apps/v1", "Deployment"):
                 # Each record that we write raises its generation, and its controller then reports that here.
                 digest = snapshot({**value, "observedGeneration": None}).digest
                 self._snapshots[field] = Snapshot(digest, value)
@@ -108,10 +109,6 @@ def join(shown: Json, patch: Json, stored: Json) -> Json:
         else:
             joined[key] = after
     return joined
-
-
-def _is_deployment(body: Json) -> bool:
-    return (body.get("apiVersion"), body.get("kind")) == ("apps/v1", "Deployment")
 
 
 def _without_bookkeeping(annotations: dict[str, str], ignored: Collection[str]) -> dict[str, str]:
