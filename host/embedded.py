@@ -27,13 +27,12 @@ from oarlock.common.errors import UsageError
 from oarlock.common.identity import process_id
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.options import Options
-from oarlock.common.queue.connection import wait_until_ready
+from oarlock.common.queue.connection import open_store
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import LeaseLost
 from oarlock.common.threads import in_thread, submit
 from oarlock.host import flags
 from oarlock.host.roles.watcher import watching
-from oarlock.host.supervision.renewal import lease_store
 from oarlock.sandbox.redis import RedisServer
 from oarlock.web.admission.service import serving
 from oarlock.web.endpoint import Endpoint, reporting
@@ -144,8 +143,8 @@ class Embedded:
             options = ending.enter_context(reporting(options))
             if options.reports:
                 ending.enter_context(Endpoint(options, {"worker": 1, "watcher": 1}).serving())
-            store = lease_store(options)
-            wait_until_ready(ending.enter_context(store.redis), options.redis, stop)
+            store = open_store(options, stop, for_leases=True)
+            ending.callback(store.redis.close)
             while not stop.is_set():
                 program = Program(
                     registry=self.registry,

@@ -3,6 +3,7 @@
 import logging
 
 from oarlock.common.options import Options
+from oarlock.common.queue.connection import lease_store
 from oarlock.common.queue.leases import Leases
 from oarlock.common.resources import Json
 from oarlock.host.code import Code
@@ -13,7 +14,7 @@ from oarlock.host.roles.watcher import watcher_role
 from oarlock.host.roles.webhook import WebhookRole
 from oarlock.host.roles.worker import WorkerRole
 from oarlock.host.supervision.child import Role
-from oarlock.host.supervision.renewal import Renewer, lease_store
+from oarlock.host.supervision.renewal import Renewer
 from oarlock.host.supervision.supervisor import Supervisor
 from oarlock.sandbox.redis import RedisServer
 from oarlock.web.endpoint import reporting

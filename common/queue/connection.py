@@ -113,11 +113,16 @@ def describe(url: str) -> str:
     return _URL.sub(r"\g<scheme>://\g<hosts>\g<path>", url.strip())
 
 
-def open_store(options: Options, stop: threading.Event) -> Store:
+def lease_store(options: Options) -> Store:
+    """A store for renewing leases. Its time-out leaves time to try a second connection within one lease."""
+    return Store(options.name, connect(options.redis, timeout=min(3.0, options.lease / 3)))
+
+
+def open_store(options: Options, stop: threading.Event, *, for_leases: bool = False) -> Store:
     """Return the operator's store once Redis is ready, or `stop` is set."""
-    client = connect(options.redis)
-    wait_until_ready(client, options.redis, stop)
-    return Store(options.name, client)
+    store = lease_store(options) if for_leases else Store(options.name, connect(options.redis))
+    wait_until_ready(store.redis, options.redis, stop)
+    return store
 
 
 def wait_until_ready(

@@ -25,13 +25,13 @@ from oarlock.common.errors import UsageError
 from oarlock.common.identity import process_id
 from oarlock.common.logs import Outage
 from oarlock.common.options import Options
-from oarlock.common.queue.connection import connect
+from oarlock.common.queue.connection import connect, lease_store
 from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.store import Store
 from oarlock.common.queue.tickets import Serializer, Ticket, TicketQueue
 from oarlock.common.threads import in_thread
 from oarlock.host.supervision.child import TICK, Child, Parent
-from oarlock.host.supervision.renewal import LeasedRole, Renewer, lease_store
+from oarlock.host.supervision.renewal import LeasedRole, Renewer
 from oarlock.workers.job import Job
 from oarlock.workers.lease import Lease
 from oarlock.workers.program.program import Program

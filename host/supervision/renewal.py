@@ -11,10 +11,7 @@ import redis
 
 from oarlock.common.identity import process_id, process_token
 from oarlock.common.logs import Outage
-from oarlock.common.options import Options
-from oarlock.common.queue.connection import connect
 from oarlock.common.queue.leases import Leases
-from oarlock.common.queue.store import Store
 from oarlock.host.supervision.child import TICK, Child, Parent, Role
 from oarlock.workers.lease import Deadline, Lease
 
@@ -22,11 +19,6 @@ logger = logging.getLogger(__name__)
 
 _SILENCE = 300.0  # seconds without a beat after which a worker is hung; a C call may keep the GIL for minutes
 _CANNOT_RENEW = "Cannot renew the workers' leases, and will restart them if this lasts: %s"
-
-
-def lease_store(options: Options) -> Store:
-    """A store for renewing leases. Its time-out leaves time to try a second connection within one lease."""
-    return Store(options.name, connect(options.redis, timeout=min(3.0, options.lease / 3)))
 
 
 class Renewer:
