@@ -79,7 +79,7 @@ def test_it_says_what_is_away(staged, server, browser, redis_server):
     assert browser.texts("#updated")[0].startswith("Out of date")
     redis_server.start()
     shows("Needs attention", "Redis holds nothing under this name")
-    server.close()
+    server.__exit__()
     shows("Unknown", "The web server does not answer")
 
 
