@@ -192,7 +192,7 @@ class Write:
             wanted = others
         if wanted != finalizers:
             changes["finalizers"] = wanted
-        return changes, record, text
+        return changes, record if text else None, text
 
     def _flag_unreadable(self, metadata: Json) -> Json:
         shown = dig(metadata, ("annotations", self._names.state))

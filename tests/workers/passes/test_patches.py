@@ -9,6 +9,7 @@ from oarlock.common.jsonable import merge
 from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, Unreachable
 from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.passes.patches import PatchRejected, Write
+from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.subject import ObjectGone
 from support.offline import NAMES, WIDGETS, widget
 
@@ -110,6 +111,13 @@ def test_a_request_without_an_answer_is_repeated_only_if_it_did_not_arrive(write
     write.refused(first, Unreachable(0))
     write.rebase(patched(widget(), first) if arrived else widget())
     assert write.next_request() == (None if arrived else first)
+
+
+def test_a_patch_without_a_record_survives_a_conflict_that_erased_the_annotations(offline, write_of):
+    first = write_of(lambda **_: None).next_request()
+    subject = offline.subject(patched(widget(), first))
+    write = Write(subject, Outcome("look", patch={"status": {"seen": True}}), lambda: False)
+    assert rebased(write, CONFLICT, widget(5)).patch["status"] == {"seen": True}
 
 
 def test_a_rebase_finds_that_the_object_is_gone(write_of):
