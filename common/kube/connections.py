@@ -61,7 +61,7 @@ class Connection:
 
     def send(self, request: bytes) -> None:
         self.reusable = self._complete = False
-        self._status = 0
+        self._status, self._body = 0, bytearray()
         self._socket.sendall(request)
 
     def read_head(self) -> int:

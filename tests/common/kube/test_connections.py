@@ -59,6 +59,17 @@ def test_bytes_after_a_reply_spoil_only_the_connection(stray):
     assert read(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}" + stray) == (200, b"{}", False)
 
 
+def test_a_body_that_was_not_read_is_no_part_of_the_next_reply():
+    ours, server = socket.socketpair()
+    with ours, server:
+        connection = Connection(ours, 0)
+        for body in (b"one", b"two"):
+            connection.send(b"GET / HTTP/1.1\r\n\r\n")
+            server.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\n" + body)
+            connection.read_head()
+        assert b"".join(connection.read_body()) == b"two"
+
+
 def test_endless_headers_are_an_error():
     with pytest.raises(ConnectionError, match="headers do not end"):
         read(b"HTTP/1.1 200 OK\r\nNote: " + b"x" * 2**21, size=2**16)
