@@ -14,14 +14,21 @@ from oarlock.kopf._surface.settings import OperatorSettings
 
 __all__ = ["KopfRunner"]
 
-_RESULT = ("output", "stdout", "stdout_bytes", "stderr", "stderr_bytes", "exit_code", "exception", "exc_info")
-
 
 class KopfRunner:
     """Runs a command line such as `["run", "-A", "handlers.py"]` in a thread, for the length of a `with` block.
 
     The block starts once the operator is ready. The output and the exit code can be read after it.
     """
+
+    output = property(lambda self: self.future.result().output)
+    stdout = property(lambda self: self.future.result().stdout)
+    stdout_bytes = property(lambda self: self.future.result().stdout_bytes)
+    stderr = property(lambda self: self.future.result().stderr)
+    stderr_bytes = property(lambda self: self.future.result().stderr_bytes)
+    exit_code = property(lambda self: self.future.result().exit_code)
+    exception = property(lambda self: self.future.result().exception)
+    exc_info = property(lambda self: self.future.result().exc_info)
 
     def __init__(
         self,
@@ -69,9 +76,3 @@ class KopfRunner:
             logging.root.handlers = handlers  # the command's own writes to a stream that is closed now
             logging.root.setLevel(level)
             self._ready.set()
-
-    def __getattr__(self, name: str) -> Any:
-        """The parts of click's result, once the command has ended."""
-        if name not in _RESULT:
-            raise AttributeError(f"A KopfRunner has no attribute {name!r}.")
-        return getattr(self.future.result(), name)
