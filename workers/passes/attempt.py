@@ -43,6 +43,7 @@ class Attempt:
         self._requeue: Requeue | None = None  # what a reconciler has asked for
         self._error: BaseException | None = None
         self._call = self._invocation(task.handler, task.entry, self._arguments, counted=True)
+        self._call.on_failure = self._call_failure_hooks
         self.started = self._call.started
 
     def run(self) -> Outcome:
@@ -61,6 +62,8 @@ class Attempt:
     def fail(self, error: BaseException) -> Outcome:
         """The outcome of a call that fails from outside, by its time limit or a rejected patch. It has no patch."""
         self._patch = Patch()
+        if self.subject.kind.resource.secret:  # the error may quote a later body than the handler's
+            self.subject.program.services.secrets.withhold(self._inputs.body, self.subject.body)
         return self._conclude(self._call.fail(error, self._judge_failure))
 
     def next_at(self) -> float | None:
@@ -87,7 +90,7 @@ class Attempt:
         """The handler has returned. An error from here on still counts as its failure."""
         self._use(self._call, result)
         finished = self._requeue is None or self._requeue.prune
-        # A sub-handler that was done already has applied nothing now.
+        # Sub-handlers that finished in an earlier try have not run now, so their children would look unwanted.
         if self.handler.prune and finished and not self.task.entry.subs:
             earlier, receipts = self.task.entry.children, self.subject.notes.receipts
             self.subject.program.services.applier.prune(earlier, self._applied, self._inputs.body, receipts)
@@ -124,25 +127,21 @@ class Attempt:
 
     def _conclude(self, verdict: Verdict) -> Outcome:
         """The outcome of a failure. The patch is written all the same, if it is JSON."""
-        if verdict.outcome == "failed":
-            for hook in self.subject.kind.of(Trigger.FAILURE):
-                self._call_failure_hook(hook)
         try:
             return self._outcome(verdict.entry)
         except NotJson:
             self._patch = Patch()
             return self._outcome(verdict.entry)
 
-    def _call_failure_hook(self, hook: Handler) -> None:
-        def judge(_: BaseException, message: str) -> Verdict:
-            return Verdict("ignored", f"The failure hook {hook.id!r} failed: {message}")
+    def _call_failure_hooks(self) -> None:
+        def judge(id: str, _: BaseException, message: str) -> Verdict:
+            return Verdict("ignored", f"The failure hook {id!r} failed: {message}")
 
-        subject, body = self.subject, self._inputs.body
+        subject, resource, body = self.subject, self.subject.kind.resource, self._inputs.body
         arguments = {**self._arguments, "patch": self._patch, "handler": self.handler.id, "error": self._error}
-        call = subject.program.invocation(
-            hook, arguments, subject.kind.resource, body, entry=self.task.entry, counted=False
-        )
-        subject.run(call, judge, lambda _: None, filtered=True)
+        for hook in subject.kind.of(Trigger.FAILURE):
+            call = subject.program.invocation(hook, arguments, resource, body, entry=self.task.entry, counted=False)
+            subject.run(call, partial(judge, hook.id), lambda _: None, filtered=True)
 
     def _run_subhandlers(self, arguments: Mapping[str, Any], handlers: Sequence[Handler]) -> None:
         wanted = [(sub, own) for sub in handlers if (own := self._sub_arguments(sub, arguments)) is not None]

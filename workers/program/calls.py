@@ -64,6 +64,7 @@ class Invocation(Call):
     entry: Entry | None  # the tries so far; None for a mapper, which gets no arguments about them
     counted: bool  # False for what is part of another call, or belongs to no kind
     started: float = field(default_factory=time.time)
+    on_failure: Callable[[], None] = lambda: None  # called after a failure for good is logged, before it is counted
     entered: bool = False  # the handler's own function has been called
 
     def run(
@@ -104,6 +105,8 @@ class Invocation(Call):
             log.log(level, "%s\n%s", verdict.line, "".join(traceback.format_tb(error.__traceback__)).rstrip())
         elif verdict.line:
             log.log(level, "%s", verdict.line, exc_info=None if isinstance(error, DELIBERATE) else error)
+        if verdict.outcome == "failed":
+            self.on_failure()
         return self._count(verdict, message)
 
     def retry(self, who: str, entry: Entry, error: BaseException, message: str) -> Verdict:

@@ -1,13 +1,18 @@
 """The order of a pass's steps. No server answers, so a pass ends at its first call."""
 
+import base64
+from dataclasses import replace
+
 import pytest
 
 import oarlock
 from oarlock import on
 from oarlock.common.queue.store import LeaseLost
+from oarlock.workers.passes.attempt import Attempt
+from oarlock.workers.program.calls import OBSERVERS
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.notes import Notes
-from support.offline import NAMES, widget
+from support.offline import NAMES, WIDGETS, widget
 
 
 def fail(**_):
@@ -98,3 +103,25 @@ def test_event_handlers_see_each_version_once_and_the_deletion_last(offline):
     assert (seen, confirmed.gone, confirmed.forget) == (["ADDED"], True, False)
     final = offline.run(widget(2), notes=confirmed.notes, marks=["dead", "unlisted"])
     assert (seen, final.gone, final.forget) == (["ADDED", "DELETED"], True, True)
+
+
+def test_failure_hooks_have_run_when_the_failure_is_observed(offline, request):
+    offline.on(on.create, "make", fail, retries=1)
+    offline.on(on.failure, "hook")
+    OBSERVERS.append(lambda _call, outcome, _error: offline.calls.append(outcome))
+    request.addfinalizer(OBSERVERS.pop)
+    offline.run()
+    assert offline.calls == ["make", "hook", "failed"]
+
+
+def test_a_rejected_patch_shows_nothing_of_a_secret_that_changed_meanwhile(offline, caplog):
+    def holding(version, password):
+        return widget(version) | {"data": {"password": base64.b64encode(password).decode()}}
+
+    offline.resource = replace(WIDGETS, group="", plural="secrets", kind="Secret")
+    offline.on(on.create, "make")
+    subject = offline.subject(holding(1, b"earlier"))
+    attempt = Attempt(subject, subject.assess().tasks[0])
+    subject.accept(holding(2, b"rotated"))
+    assert attempt.fail(ValueError("earlier, rotated")).entry.error == "ValueError: [withheld], [withheld]"
+    assert "rotated" not in caplog.text
