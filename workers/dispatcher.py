@@ -41,6 +41,8 @@ class Dispatcher:
         self._membership = membership
         self._lease = lease
         self._threads = threads
+        self._spares = threads // 2  # further threads, so that a slow write keeps no handler from starting
+        self._writing: set[str] = set()  # held objects whose passes have only their last write left
         self._limiter = ClaimLimiter()
         self._router: Router | None = None
         self._held: dict[str, Claim] = {}  # from claim until Redis has confirmed the release
@@ -59,7 +61,7 @@ class Dispatcher:
 
     def serve(self, router: Router) -> None:
         """Begin to claim."""
-        for number in range(self._threads):
+        for number in range(self._threads + self._spares):
             thread = threading.Thread(target=self._run_passes, args=(router,), name=f"pass-{number}", daemon=True)
             thread.start()
             self.pass_threads.append(thread)
@@ -70,6 +72,11 @@ class Dispatcher:
     def notify(self) -> None:
         """Have the next exchange with Redis happen now."""
         self._notified.set()
+
+    def lend_spare(self, claim: Claim) -> None:
+        """This pass has only its last write left, so another handler may start."""
+        self._writing.add(claim.key)
+        self.notify()
 
     def abandon(self, claim: Claim) -> None:
         """Stop waiting for this pass. Its lock is kept until this process has ended."""
@@ -89,7 +96,7 @@ class Dispatcher:
         self._closed = True
         self._notified.set()
         self._has_room.set()
-        for _ in range(self._threads):
+        for _ in self.pass_threads:
             self._inbox.put(None)
         if self._thread.is_alive():
             self._thread.join()
@@ -125,7 +132,8 @@ class Dispatcher:
         membership, draining = self._membership, self._membership.draining
         membership.announce(list(self._held.values()))
         releases = list(self._outbox.copy())
-        free = 0 if draining or self._router is None else self._threads - len(self._held) + len(releases)
+        free = self._threads + min(len(self._writing), self._spares) - len(self._held) + len(releases)
+        free = 0 if draining or self._router is None else max(free, 0)
         count = self._limiter.portion(free)
         exchange = self._claims.exchange(releases, self._lanes(), count)
         self._outage.end()
@@ -170,6 +178,7 @@ class Dispatcher:
                 self.fail(error)
                 return
             self._limiter.note(time.thread_time() - before)
+            self._writing.discard(item[0].key)
             if release:
                 self._outbox.append(release)
                 self._notified.set()

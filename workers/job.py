@@ -148,7 +148,7 @@ class _JobPass(Pass):
     def __init__(self, subject: Subject, queue: str) -> None:
         daemons = Daemons(subject.program)
         daemons.stop_all()  # so that none is started here
-        super().__init__(subject, daemons, Tickets(subject.program, ()))
+        super().__init__(subject, daemons, Tickets(subject.program, ()), on_last_write=lambda _: None)
         self._queue = queue
         if mail := subject.claim.marks.mail:
             with suppress(redis.RedisError):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from typing import TypeAlias
 
 import redis
@@ -82,7 +83,8 @@ class Worker:
             self._state = "starting"
 
             tickets = Tickets(program, queues_of(program.registry, program.options))
-            router = Router(self._runtime, lambda subject: Pass(subject, self._daemons, tickets), self._replace_process)
+            new_pass = partial(Pass, daemons=self._daemons, tickets=tickets, on_last_write=self._dispatcher.lend_spare)
+            router = Router(self._runtime, new_pass, self._replace_process)
             ending.callback(router.close)
             ending.callback(self._runtime.follower.close)
             ending.callback(self._daemons.close)

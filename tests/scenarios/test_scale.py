@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from support import eventually, overlaps
@@ -35,8 +36,8 @@ def test_a_thousand_objects_are_each_created_once_with_one_write(crd, fleet, htt
     )
 
 
-def test_threads_bounds_the_handlers_that_run_at_once(crd, fleet):
-    widgets = crd()
+def test_a_slow_write_keeps_no_handler_from_starting_and_threads_still_bounds_them(crd, fleet, http_relay):
+    widgets, writable = crd(), threading.Event()
     fleet.write(
         """
         import time
@@ -52,7 +53,11 @@ def test_threads_bounds_the_handlers_that_run_at_once(crd, fleet):
     )
     for number in range(8):
         widgets.create(f"w{number}", spec={})
-    fleet.run(threads=2)
+    http_relay.before = lambda request: request.method == "PATCH" and writable.wait(60)
+    fleet.run(kubeconfig=http_relay.kubeconfig, threads=2)
+
+    fleet.wait_for_calls("make", 3)
+    writable.set()
 
     calls = fleet.wait_for_calls("make", 8)
     assert max(sum(other.start <= call.start < other.end for other in calls) for call in calls) == 2

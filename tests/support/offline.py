@@ -79,4 +79,4 @@ class Offline:
     def run(self, *arguments, **options):
         """The release of one pass over such a subject."""
         subject = self.subject(*arguments, **options)
-        return Pass(subject, Daemons(self.program), Tickets(self.program, ())).run()
+        return Pass(subject, Daemons(self.program), Tickets(self.program, ()), lambda _: None).run()

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import redis
@@ -10,7 +11,7 @@ import redis
 from oarlock._declaring.handlers import Handler
 from oarlock._errors import TemporaryError
 from oarlock.common.kube.errors import ApiError
-from oarlock.common.queue.claims import Release
+from oarlock.common.queue.claims import Claim, Release
 from oarlock.common.queue.marks import Interruption
 from oarlock.common.queue.store import LeaseLost
 from oarlock.workers.daemons.manager import Daemons
@@ -24,6 +25,8 @@ from oarlock.workers.progress.outcome import Outcome, describe, shorten
 from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import ObjectGone, Subject
 
+_SLOW_HANDLER = 0.1  # seconds from which an extra call to Redis pays, to start the next handler during the write
+
 
 class Overran(BaseException):
     """A handler has passed its `time_limit`. Its lock must be kept until its process is dead."""
@@ -35,13 +38,14 @@ class Pass:
     A job's pass overrides the methods that have no underscore and deal with daemons, events or queues: see job.py.
     """
 
-    def __init__(self, subject: Subject, daemons: Daemons, tickets: Tickets) -> None:
+    def __init__(self, subject: Subject, daemons: Daemons, tickets: Tickets, on_last_write: Callable[[Claim], None]):
         self.subject = subject
         self.started = time.monotonic()
         self.thread = threading.get_ident()
         self.attempt: Attempt | None = None  # while a handler runs
         self._daemons = daemons
         self._tickets = tickets
+        self._on_last_write = on_last_write  # told when the last due handler has returned, if it was slow
         self._writer = Writer(subject, self.has_daemons)
         self._turn = threading.Lock()  # this thread's, except while a handler runs: then the watchdog may write
         self._overran = False
@@ -89,8 +93,9 @@ class Pass:
             return self._blocked()
 
         agenda = self._prepare()
-        for task in agenda.due(time.time()):
-            agenda = self._run(task.handler.id, agenda)
+        due = agenda.due(time.time())
+        for task in due:
+            agenda = self._run(task.handler.id, agenda, last=task is due[-1])
 
         if subject.ran:
             again = self._has_more(agenda) or (busy and bool(subject.claim.marks.requeued))
@@ -140,7 +145,7 @@ class Pass:
             agenda = self._writer.record(outcome) or agenda
         return agenda
 
-    def _run(self, id: str, agenda: Agenda) -> Agenda:
+    def _run(self, id: str, agenda: Agenda, *, last: bool) -> Agenda:
         """Run a handler and record it, if it is still due and need not wait. Returns what is due after that."""
         subject, runtime = self.subject, self.subject.runtime
         current = agenda
@@ -157,6 +162,8 @@ class Pass:
         runtime.lease.check()
         attempt = Attempt(subject, task)
         outcome = self._watched(attempt)
+        if last and time.time() - attempt.started > _SLOW_HANDLER:
+            self._on_last_write(subject.claim)
         subject.note_called(task, attempt.next_at())
         self._ticked |= task.routine
         after = self._writer.record(outcome, attempt)
