@@ -21,7 +21,7 @@ from oarlock.workers.lease import Lease
 from oarlock.workers.passes.flow import Pass
 from oarlock.workers.passes.tickets import Tickets
 from oarlock.workers.program.dialect import Dialect
-from oarlock.workers.program.kinds import Kind
+from oarlock.workers.program.kinds import Kind, with_dependencies
 from oarlock.workers.program.program import Program
 from oarlock.workers.runtime import Runtime
 from oarlock.workers.subject import Subject
@@ -74,7 +74,8 @@ class Offline:
         version = body["metadata"]["resourceVersion"]
         key, text = f"{WIDGETS.id}/u", orjson.dumps(body)
         claim = Claim(key, "1", "team/a", "any", "fresh", version, text, notes, Marks(marks), crashes, 0.0, None)
-        return Subject(self._runtime, Kind(self.resource, self.program.registry.handlers, NAMES), claim, "first")
+        kind = Kind(self.resource, with_dependencies(self.program.registry.handlers), NAMES)
+        return Subject(self._runtime, kind, claim, "first")
 
     def run(self, *arguments, **options):
         """The release of one pass over such a subject."""

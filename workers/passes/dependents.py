@@ -19,7 +19,7 @@ from oarlock.workers.helpers.applying import awaited_children, stop_awaiting
 from oarlock.workers.program.calls import Verdict
 from oarlock.workers.program.kinds import Dependency
 from oarlock.workers.progress.notes import Notes, Requeued
-from oarlock.workers.progress.outcome import backoff, describe
+from oarlock.workers.progress.outcome import backoff
 from oarlock.workers.subject import Subject
 
 _GONE = "gone"  # in place of a version
@@ -79,8 +79,9 @@ def _requeue_one(subject: Subject, dependency: Dependency, body: Json, version: 
         everyone = sorted({*keys, *last.keys})
         for start in range(0, len(everyone), BATCH):
             program.store.wake(everyone[start : start + BATCH], mark=marks.requeue(reconciler.id), band=band)
-    except redis.RedisError as error:
-        subject.logger.error("%s", _cannot_pass_on(dependency, describe(error)))
+    except Exception as error:
+        message, _ = program.services.secrets.explain(subject.kind.resource, body, error)
+        subject.logger.error("%s", _cannot_pass_on(dependency, message))
         return False
     done[dependency.id] = Requeued(version, sorted(keys))
     return True
