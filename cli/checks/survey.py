@@ -3,12 +3,11 @@
 import contextlib
 import re
 import sys
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import oarlock.kopf
-from oarlock._declaring.handlers import Handler, Trigger
+from oarlock._declaring.handlers import Trigger
 from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
@@ -20,7 +19,7 @@ from oarlock.common.options import Options
 from oarlock.common.resources import Resource
 from oarlock.common.selectors import Selector
 from oarlock.host import flags
-from oarlock.workers.program.kinds import WATCHING, Kind, with_dependencies
+from oarlock.workers.program.kinds import WATCHING, Kind, by_resource, watchable, with_dependencies
 from oarlock.workers.program.loading import load
 
 _ACCOUNT = re.compile(r"([a-z0-9][-a-z0-9]*)/([a-z0-9][-a-z0-9.]*)")
@@ -107,17 +106,10 @@ def _resolve(survey: Survey) -> None:
             found[selector] = _assume(selector)
             survey.assumed += found[selector]
 
-    by_resource: dict[Resource, list[Handler]] = defaultdict(list)
-    for handler in handlers:
-        if handler.selector and (handler.trigger in WATCHING or handler.trigger is Trigger.FAILURE):
-            if not found[handler.selector] and handler.selector not in survey.unknown:
-                survey.unknown.append(handler.selector)
-            for resource in found[handler.selector]:
-                if {"list", "watch"} <= resource.verbs:
-                    by_resource[resource].append(handler)
-                elif handler.selector.specific:
-                    raise UsageError(f"{resource.id} cannot be watched, so it can have no handlers. Remove them.")
-    kinds = (Kind(resource, own, Names.of(survey.options.name, resource)) for resource, own in by_resource.items())
+    handlers = [handler for handler in handlers if handler.trigger in (*WATCHING, Trigger.FAILURE)]
+    survey.unknown = list(dict.fromkeys(h.selector for h in handlers if h.selector and not found[h.selector]))
+    matched = by_resource(handlers, lambda selector: watchable(selector, found[selector]))
+    kinds = (Kind(resource, own, Names.of(survey.options.name, resource)) for resource, own in matched.items())
     survey.kinds = sorted((kind for kind in kinds if kind.of(*WATCHING)), key=lambda kind: kind.id)
 
 

@@ -17,7 +17,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.names import Names
 from oarlock.common.resources import Json
 from oarlock.host import flags
-from oarlock.workers.program.kinds import WATCHING, Kind
+from oarlock.workers.program.kinds import WATCHING, Kind, by_resource
 
 _MOST_CHANGES = 10
 _LONGEST_VALUE = 100
@@ -56,17 +56,10 @@ def command(target: str, output: str, namespace: str | None, name: str | None, r
 
 def _load(cluster: Cluster, found: Found, operator: str, values: dict[str, Any]) -> Handlers:
     registry, dialect, _ = code_from(values).load()
-    matching = {
-        handler: resource
-        for handler in registry.of(*WATCHING)
-        if handler.selector
-        for resource in cluster.discovery.resolve(handler.selector)
-        if resource.id == found.resource.id
-    }
-    if not matching:
-        raise UsageError(f"That code has no handlers for {found.resource.id}. Name other files, or none.")
-    resource = next(iter(matching.values()))
-    return Handlers(Kind(resource, list(matching), Names.of(operator, resource)), registry, dialect)
+    for resource, handlers in by_resource(registry.of(*WATCHING), cluster.discovery.resolve).items():
+        if resource.id == found.resource.id:
+            return Handlers(Kind(resource, handlers, Names.of(operator, resource)), registry, dialect)
+    raise UsageError(f"That code has no handlers for {found.resource.id}. Name other files, or none.")
 
 
 def _lines(found: Found, report: Json) -> Iterator[str]:

@@ -12,6 +12,7 @@ from oarlock.common.options import Options
 from oarlock.common.resources import Json, Resource
 from oarlock.host.code import Code
 from oarlock.kopf._switching.handback import to_kopf
+from oarlock.workers.program.kinds import by_resource
 from oarlock.workers.program.program import Program
 from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.due import CAUSES
@@ -24,7 +25,7 @@ class Handback:
         self._queue = queue
         self._operator = operator
         self._settings: Any = None
-        self._handlers: dict[str, dict[Handler, Resource]] = {}  # by kind
+        self._handlers: dict[Resource, list[Handler]] = {}
         if code is None:
             return
         registry, dialect, credentials = code.load()
@@ -35,14 +36,12 @@ class Handback:
             program.start(threading.Event())
             program.clean_up()
         self._settings = program.handlers_settings
-        for handler in registry.of(*CAUSES):
-            for resource in cluster.discovery.resolve(handler.selector) if handler.selector else ():
-                self._handlers.setdefault(resource.id, {})[handler] = resource
+        self._handlers = by_resource(registry.of(*CAUSES), cluster.discovery.resolve)
 
     def __call__(self, found: Found) -> Found | None:
         """The object as it was handed back. None if it has gone."""
         cluster = self._cluster
-        resource = next(iter(self._handlers.get(found.resource.id, {}).values()), found.resource)
+        resource = next((resource for resource in self._handlers if resource.id == found.resource.id), found.resource)
         latest = cluster.again(Found(resource, found.body))
         if latest and "status" in resource.subresources:
             # Our record stays until kopf's state is whole, so that an interrupted release can be run again.
@@ -63,6 +62,6 @@ class Handback:
             resource=found.resource,
             names=Names.of(self._operator, found.resource),
             settings=self._settings,
-            handlers=list(self._handlers.get(found.resource.id, ())),
+            handlers=self._handlers.get(found.resource, []),
         )
         return {key: part for key, part in patch.items() if status in (None, key == "status")}

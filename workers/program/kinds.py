@@ -1,7 +1,6 @@
 """Which handlers are for which of the cluster's kinds, and the plan that follows from it."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -103,6 +102,24 @@ class Kind:
         )
 
 
+def by_resource(
+    handlers: Sequence[Handler], resolve: Callable[[Selector], Sequence[Resource]]
+) -> dict[Resource, list[Handler]]:
+    found: dict[Resource, list[Handler]] = {}
+    for handler in handlers:
+        for resource in resolve(handler.selector) if handler.selector else ():
+            found.setdefault(resource, []).append(handler)
+    return found
+
+
+def watchable(selector: Selector, matches: Sequence[Resource]) -> list[Resource]:
+    """Those of a selector's matches that can have handlers. Raises `UsageError` if it names one that cannot."""
+    found = [resource for resource in matches if {"list", "watch"} <= resource.verbs]
+    if matches and selector.specific and not found:
+        raise UsageError(f"{matches[0].id} cannot be watched, so it can have no handlers. Remove them.")
+    return found
+
+
 class Catalog:
     """The kinds that the handlers are for. One that has been found stays, to see its objects out if its CRD goes."""
 
@@ -133,12 +150,8 @@ class Catalog:
         for selector in selectors:
             self._resolve(selector)
 
-        by_resource: dict[Resource, list[Handler]] = defaultdict(list)
-        for handler in self._handlers:
-            for resource in self._found.get(handler.selector, ()) if handler.selector else ():
-                by_resource[resource].append(handler)
         kinds: dict[str, Kind] = {}
-        for resource, handlers in by_resource.items():
+        for resource, handlers in by_resource(self._handlers, lambda selector: self._found.get(selector, ())).items():
             if resource.id in kinds:
                 raise UsageError(
                     f"The handlers use two versions of {resource.id}: {kinds[resource.id].resource.version} and"
@@ -160,13 +173,10 @@ class Catalog:
             complaint = "the API server has no such kind. Is its CRD installed?"
         except ApiError as error:
             matches, complaint = [], f"the API server did not say what it is ({error})."
-        watchable = [resource for resource in matches if {"list", "watch"} <= resource.verbs]
-        if watchable:
-            self._found[selector] = watchable
+        if found := watchable(selector, matches):
+            self._found[selector] = found
             if self._complaints.pop(selector, None):
                 logger.info("Found %s.", selector)
-        elif matches and selector.specific:
-            raise UsageError(f"{matches[0].id} cannot be watched, so it can have no handlers. Remove them.")
         elif selector not in self._found and self._complaints.get(selector) != complaint:
             self._complaints[selector] = complaint
             logger.warning("Waiting for %s: %s", selector, complaint)
