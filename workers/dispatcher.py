@@ -124,7 +124,7 @@ class Dispatcher:
         """While most passes wait for the API server, let releases gather: one call for many saves CPU."""
         router, until = self._router, time.monotonic() + _GATHER
         if router and self._outbox and not self._has_room.is_set():
-            while router.outside_handlers() > self._threads // 2 and time.monotonic() < until:
+            while router.watchdog.outside_handlers() > self._threads // 2 and time.monotonic() < until:
                 time.sleep(_GLANCE)
 
     def _exchange(self) -> float:
@@ -135,7 +135,7 @@ class Dispatcher:
         free = self._threads + min(len(self._writing), self._spares) - len(self._held) + len(releases)
         free = 0 if draining or self._router is None else max(free, 0)
         count = self._limiter.portion(free)
-        exchange = self._claims.exchange(releases, self._lanes(), count)
+        exchange = self._claims.exchange(releases, [*self._shared_lanes(), *membership.serving], count)
         self._outage.end()
         for release in releases:
             self._outbox.popleft()
@@ -161,9 +161,6 @@ class Dispatcher:
             return 0
         pause = _HANDOVER_POLL if membership.handing_over else _POLL
         return min(pause, exchange.next_due) if exchange.next_due is not None and self._has_room.is_set() else pause
-
-    def _lanes(self) -> list[str]:
-        return [*self._shared_lanes(), *self._membership.serving]
 
     def _shared_lanes(self) -> list[str]:
         plan = self._membership.plan

@@ -134,7 +134,7 @@ class Job:
         release = router.handle(claim, replace(roster, plans={}, generations=generations), exchange.feed)
         if release is None:
             _end_job()
-        router.close()
+        router.watchdog.close()
         # The claim took the object out of the queue, where it may have waited for events or daemons. Only workers
         # see to those, so a worker gets the next pass, and only a worker may have the object forgotten.
         waits = release.state == State.WAITING and release.after is not None

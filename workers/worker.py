@@ -85,7 +85,7 @@ class Worker:
             tickets = Tickets(program, queues_of(program.registry, program.options))
             new_pass = partial(Pass, daemons=self._daemons, tickets=tickets, on_last_write=self._dispatcher.lend_spare)
             router = Router(self._runtime, new_pass, self._replace_process)
-            ending.callback(router.close)
+            ending.callback(router.watchdog.close)
             ending.callback(self._runtime.follower.close)
             ending.callback(self._daemons.close)
             with ExitStack() as meanwhile:

@@ -33,11 +33,8 @@ class Followup(NamedTuple):
     failure: str | None = None
 
 
-NOTHING = Followup()
-
-
 def requeue(subject: Subject, *, gone: bool) -> Followup:
-    followup = _requeue_all(subject, gone) if subject.kind.dependencies else NOTHING
+    followup = _requeue_all(subject, gone) if subject.kind.dependencies else Followup()
     if gone or not subject.notes.receipts:
         return followup
     return followup._replace(after=min([followup.after, *_await_children(subject)]))
@@ -46,7 +43,7 @@ def requeue(subject: Subject, *, gone: bool) -> Followup:
 def _requeue_all(subject: Subject, gone: bool) -> Followup:
     notes, dependencies, secret = subject.notes.dependents, subject.kind.dependencies, subject.kind.resource.secret
     if secret and not (gone or subject.fetched):
-        return NOTHING  # the pass was cut short, and is repeated
+        return Followup()  # the pass was cut short, and is repeated
     version, body, after = _GONE if gone else subject.claim.version, subject.body, math.inf
     if not gone and subject.version != version:
         # A reconciler reads from Redis, so it is told only of what Redis holds already. The next pass tells the rest.

@@ -67,7 +67,7 @@ class Pass:
                 ending = self._cut_short(error)
 
         gone = isinstance(ending, Gone)
-        followup = dependents.NOTHING if ending == Gone(final=False) else dependents.requeue(subject, gone=gone)
+        followup = dependents.Followup() if ending == Gone(final=False) else dependents.requeue(subject, gone=gone)
         self._writer.keep_pending()
         self._daemons.show(subject)
         release = release_for(subject, ending, followup, has_daemons=self.has_daemons(), now=time.time())

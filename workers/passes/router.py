@@ -25,7 +25,7 @@ class Router:
     def __init__(self, runtime: Runtime, new_pass: Callable[[Subject], Pass], on_overrun: Callable[[Pass], None]):
         self._runtime = runtime
         self._new_pass = new_pass
-        self._watchdog = Watchdog(runtime.program, on_overrun)
+        self.watchdog = Watchdog(runtime.program, on_overrun)
 
     def handle(self, claim: Claim, roster: Roster, feed: int) -> Release | None:
         """None if a handler has passed its `time_limit`. Raises only `LeaseLost`."""
@@ -44,7 +44,7 @@ class Router:
         try:
             runtime.follower.catch_up(runtime.claims.epoch, feed)
             running = self._new_pass(Subject(runtime, kind, claim, roster.generation(claim.lane, plan.id)))
-            with self._watchdog.watching(running):
+            with self.watchdog.watching(running):
                 return running.run()
         except Overran:
             return None
@@ -53,10 +53,3 @@ class Router:
         except Exception:
             logger.exception("The pass over %s %s failed, and is tried again shortly.", claim.kind, claim.name)
             return Release(claim, claim.version, after=_AFTER_A_FAULT, untouched=True)
-
-    def outside_handlers(self) -> int:
-        """How many passes are in the runtime's own code, which mostly means waiting for the API server."""
-        return sum(running.attempt is None for running in self._watchdog.passes)
-
-    def close(self) -> None:
-        self._watchdog.close()

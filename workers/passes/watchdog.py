@@ -52,9 +52,9 @@ class Watchdog:
         finally:
             del self._passes[running]
 
-    @property
-    def passes(self) -> list[Pass]:
-        return list(self._passes)
+    def outside_handlers(self) -> int:
+        """How many passes are in the runtime's own code, which mostly means waiting for the API server."""
+        return sum(running.attempt is None for running in list(self._passes))
 
     def close(self) -> None:
         self._closed.set()

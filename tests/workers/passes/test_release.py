@@ -5,7 +5,7 @@ import math
 import pytest
 
 from oarlock._declaring.handlers import Handler, Trigger
-from oarlock.workers.passes.dependents import NOTHING, Followup
+from oarlock.workers.passes.dependents import Followup
 from oarlock.workers.passes.release import Blocked, CutShort, Finished, Gone, Unserved, release_for
 from oarlock.workers.progress.agenda import Agenda, Task, Wait
 from oarlock.workers.progress.record import BLANK, Cause
@@ -21,8 +21,8 @@ def left(routine=False, **times):
     return Finished(Agenda(None, [Task(h, Cause.CREATE, BLANK, at, routine=routine) for h, at in handlers.items()]))
 
 
-def release(subject, ending, followup=NOTHING, has_daemons=False):
-    return release_for(subject, ending, followup, has_daemons=has_daemons, now=NOW)
+def release(subject, ending, followup=None, has_daemons=False):
+    return release_for(subject, ending, followup or Followup(), has_daemons=has_daemons, now=NOW)
 
 
 @pytest.mark.parametrize(
