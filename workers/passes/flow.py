@@ -21,6 +21,7 @@ from oarlock.workers.passes.release import Blocked, CutShort, Ending, Finished, 
 from oarlock.workers.passes.tickets import Tickets
 from oarlock.workers.passes.writer import Writer
 from oarlock.workers.progress.agenda import Agenda, Task
+from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.outcome import Outcome, describe, shorten
 from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import ObjectGone, Subject
@@ -35,7 +36,7 @@ class Overran(BaseException):
 class Pass:
     """Runs an object's due handlers one by one, in the calling thread, and writes each outcome before the next starts.
 
-    A job's pass overrides the methods that have no underscore and deal with daemons, events or queues: see job.py.
+    An RQ job's pass (job.py) overrides `show_event`, `admit`, `has_daemons`, `finished`, `disown` and `see_out`.
     """
 
     def __init__(self, subject: Subject, daemons: Daemons, tickets: Tickets, on_last_write: Callable[[Claim], None]):
@@ -47,9 +48,9 @@ class Pass:
         self._tickets = tickets
         self._on_last_write = on_last_write  # told when the last due handler has returned, if it was slow
         self._writer = Writer(subject, self.has_daemons)
-        self._turn = threading.Lock()  # this thread's, except while a handler runs: then the watchdog may write
+        self._turn = threading.Lock()  # the right to write; the watchdog can take it only while a handler runs
         self._overran = False
-        self._ticked = False  # a timer or a requeued reconciler has run
+        self._ticked = False  # a handler has run by the clock: a timer, or a reconciler after its `Requeue`
 
     def run(self) -> Release:
         """Raises only `LeaseLost` and `Overran`."""
@@ -81,7 +82,7 @@ class Pass:
             raise ObjectGone
         if self._needs_live_body():
             subject.refresh()
-        self._writer.record_pending()
+        self._writer.commit_pending()
         if not subject.served:
             return self.disown()
 
@@ -90,7 +91,7 @@ class Pass:
         if on_event.is_unseen(subject) and not subject.cooldown:
             self.show_event(busy)
         if subject.unreadable:
-            return self._blocked()
+            return self._blocked(subject.unreadable)
 
         agenda = self._prepare()
         due = agenda.due(time.time())
@@ -122,7 +123,7 @@ class Pass:
         for outcome in on_event.show(subject, on_event.event_type(subject)):
             subject.ran.append(outcome.handler)
             if outcome.patch or outcome.fns:
-                self._writer.record(outcome)
+                self._writer.commit(outcome)
         if brakes.suspects_own_writes(subject, busy):
             subject.refresh()
 
@@ -131,7 +132,7 @@ class Pass:
         subject = self.subject
         agenda = subject.reschedule()
         starts_daemons, due = self._daemons.would_start(subject, agenda.daemons), agenda.due(time.time())
-        # A process that resumes may be ahead of its watcher, and Redis still as it was before both stopped.
+        # After a restart, Redis may still hold the body from before it: the watcher need not have listed yet.
         resumes = subject.claim.notes and not subject.fetched and any(task.cause is Cause.RESUME for task in due)
         if resumes or ((subject.notes.unsure or subject.notes.stale) and (starts_daemons or due)):
             subject.refresh()
@@ -142,20 +143,19 @@ class Pass:
         if agenda.record and not subject.record:
             subject.draft(agenda.record)
         for outcome in self._daemons.sync(subject, subject.wanted_daemons(agenda)):
-            agenda = self._writer.record(outcome) or agenda
+            agenda = self._writer.commit(outcome) or agenda
         return agenda
 
     def _run(self, id: str, agenda: Agenda, *, last: bool) -> Agenda:
         """Run a handler and record it, if it is still due and need not wait. Returns what is due after that."""
         subject, runtime = self.subject, self.subject.runtime
-        current = agenda
         if subject.notes.unsure and not subject.cooldown:
             subject.refresh()
-            current = subject.reschedule()
-        task = next((task for task in current.due(time.time()) if task.handler.id == id), None)
+            agenda = subject.reschedule()
+        task = next((task for task in agenda.due(time.time()) if task.handler.id == id), None)
         task = task and self.admit(task)
         if task is None:
-            return current
+            return agenda
 
         if task.cause in (Cause.UPDATE, Cause.RECONCILE) and subject.record:
             runtime.claims.starting(subject.claim, str(Interruption(subject.record.serial, id)))
@@ -166,9 +166,9 @@ class Pass:
             self._on_last_write(subject.claim)
         subject.note_called(task, attempt.next_at())
         self._ticked |= task.routine
-        after = self._writer.record(outcome, attempt)
+        agenda = self._writer.commit(outcome, attempt) or agenda
         gate.leave(subject)
-        return after or agenda
+        return agenda
 
     def admit(self, task: Task) -> Task | None:
         """The task as it is to run, or None if it may not start here and now."""
@@ -188,7 +188,7 @@ class Pass:
         return None if wait else task
 
     def _watched(self, attempt: Attempt) -> Outcome:
-        """Run the handler, with the turn to write left to the watchdog."""
+        """Run the handler. Meanwhile the watchdog may write to the object, and enforces `time_limit`."""
         claim, deadlines = self.subject.claim, self.subject.runtime.lease.deadlines
         deadlines.set(claim.key, claim.token, attempt.handler.id, attempt.handler.time_limit)
         self.attempt = attempt
@@ -220,19 +220,17 @@ class Pass:
             ticketed=any(self._tickets.queue_of(task.handler) for task in agenda.due(time.time())),
         )
 
-    def _blocked(self) -> Blocked:
-        subject, problem = self.subject, self.subject.unreadable
-        assert problem is not None
+    def _blocked(self, problem: Unreadable) -> Blocked:
         cure = "Run `oarlock retry` on it to go on as if created, or remove the annotation to have it created again"
-        reason = f"the annotation {subject.kind.names.progress} cannot be read, as {problem}"
-        subject.logger.error("No handler runs: %s. %s.", reason, "Upgrade Oarlock" if problem.future else cure)
+        reason = f"the annotation {self.subject.kind.names.progress} cannot be read, as {problem}"
+        self.subject.logger.error("No handler runs: %s. %s.", reason, "Upgrade Oarlock" if problem.future else cure)
         self._writer.save()
         return Blocked(reason)
 
     def disown(self) -> Unserved:
         """To its daemons and to `on.event`, an object that is no longer this operator's has gone."""
         for outcome in self._daemons.sync(self.subject, ()):
-            self._writer.record(outcome)
+            self._writer.commit(outcome)
         if self.subject.notes.sighted:
             on_event.show_deletion(self.subject)
         return Unserved()

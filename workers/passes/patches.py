@@ -86,10 +86,10 @@ class Write:
         own, record, text = self._bookkeeping(wanted["metadata"], agenda)
         if not patch and not own:
             if not self._confirmed and (outcome.patch or self._outcome.fns):
-                self._behind = True  # the patch changes nothing, unless the handler has also written by itself
+                self._behind = True  # this body already has the patch, but the handler may have changed the live one
                 return None
             if outcome.entry is not None:
-                subject.record = agenda.record  # the outcome has undone what only Redis had added to the record
+                subject.record = agenda.record  # as stored: the outcome has settled a retry or an interruption
         elif patch or outcome.entry is not None or self._may_restore(agenda.record):
             self._sent = _Sent(outcome, agenda, own, record, text)
             metadata = {**patch.get("metadata", {}), **own, "resourceVersion": subject.version}

@@ -56,7 +56,7 @@ Ending: TypeAlias = Finished | CutShort | Blocked | Unserved | Gone
 
 
 def release_for(subject: Subject, ending: Ending, followup: Followup, *, has_daemons: bool, now: float) -> Release:
-    """The only place where a pass's release is made. It changes nothing."""
+    """The release for a pass that has ended in this way. It changes nothing."""
     state: State | None = None
     reason: str | None = None
     topics: list[str] = []

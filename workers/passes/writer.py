@@ -33,7 +33,7 @@ class Writer:
                 write.rebase(subject.fetch())
         return write.agenda
 
-    def record(self, outcome: Outcome, attempt: Attempt | None = None) -> Agenda | None:
+    def commit(self, outcome: Outcome, attempt: Attempt | None = None) -> Agenda | None:
         """`save` a handler's outcome. A rejected patch becomes its failure; any other error leaves it pending."""
         self._notes.pending = outcome
         try:
@@ -45,12 +45,12 @@ class Writer:
         self.drop_pending()
         return agenda
 
-    def record_pending(self) -> None:
+    def commit_pending(self) -> None:
         """Write what an earlier pass could not."""
         pending = self._notes.pending
         try:
             if pending and not self._notes.is_overtaken(self._subject.stored):
-                self.record(pending)
+                self.commit(pending)
         except ApiError as error:
             cleaned_up = pending and pending.entry and Cause.DELETE in (pending.entry.done, pending.entry.owed)
             # In a deletion, only a delete handler's outcome is still of use, and may hold the deletion up.

@@ -28,7 +28,7 @@ def read(body: Json, names: Names) -> Reading:
 def choose(stored: Reading, copy: Record | None, *, released: bool = False) -> Reading:
     """The annotation's, unless that has been erased, damaged or put back to an older one, and there is a copy.
 
-    A record from a later release is never replaced. Nor is one that `oarlock release` has taken off: `released`.
+    A newer Oarlock's record is never replaced. `released` means that `oarlock release` removed the record on purpose.
     """
     if isinstance(stored, Record) and (copy is None or stored.serial >= copy.serial):
         return stored.completed_from(copy)

@@ -1,6 +1,6 @@
 """What one pass leaves in Redis for the next. All of it can be lost at the price of some repeated work.
 
-Each field names the one module that changes it. The stored names, in `encode`, are part of the Redis layout.
+Each field names the module that changes it during a pass. The stored names, in `encode`, are part of the Redis layout.
 """
 
 from dataclasses import dataclass, field, replace
@@ -93,7 +93,7 @@ class Notes:
     retry: int | None = None  # the serial of the record whose failures are to be tried again
     schedule: Schedule = field(default_factory=Schedule)
 
-    writes: Writes = field(default_factory=Writes)  # writer.py
+    writes: Writes = field(default_factory=Writes)  # writer.py, and its patches.py
     brakes: Brakes = field(default_factory=Brakes)  # brakes.py
     dependents: Dependents = field(default_factory=Dependents)  # dependents.py
     sighted: Sighting | None = None  # on_event.py
