@@ -118,8 +118,7 @@ class Subject:
 
     def fetch(self) -> Json | None:
         """A live body, or None if the object is gone."""
-        body = self.program.api.get(self.kind.resource, self.metadata.get("namespace"), self.metadata["name"])
-        return body if body and body["metadata"]["uid"] == self.metadata["uid"] else None
+        return self.program.api.get_again(self.kind.resource, self.metadata)
 
     # The body and the record
 

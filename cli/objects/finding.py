@@ -187,8 +187,8 @@ class Cluster:
 
     def again(self, found: Found) -> Found | None:
         """The whole object as it is now, unless it has gone or been replaced."""
-        body = self.api.get(found.resource, found.namespace, found.name)
-        return Found(found.resource, body) if body and body["metadata"]["uid"] == found.metadata["uid"] else None
+        body = self.api.get_again(found.resource, found.metadata)
+        return Found(found.resource, body) if body else None
 
 
 class Queue:

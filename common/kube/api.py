@@ -117,6 +117,11 @@ class Api:
         except NotFound:
             return None
 
+    def get_again(self, resource: Resource, metadata: Json) -> Json | None:
+        """The object with this metadata as it is now, or None if it has gone or another has taken its name."""
+        body = self.get(resource, metadata.get("namespace"), metadata["name"])
+        return body if body and body["metadata"]["uid"] == metadata["uid"] else None
+
     def patch(
         self, resource: Resource, namespace: str | None, name: str, patch: Json, *, subresource: str | None = None
     ) -> Json:

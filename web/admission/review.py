@@ -86,10 +86,8 @@ class Reviewer:
             response.update(self._patch(handler, new, arguments, logger))
 
         for handler in (handler for handler in handlers if _is_for(handler, resource, request)):
-            if (
-                program.invocation(handler, arguments, resource, subject).run(judge, use, filtered=True).outcome
-                != "skipped"
-            ):
+            verdict = program.invocation(handler, arguments, resource, subject).run(judge, use, filtered=True)
+            if verdict.outcome != "skipped":
                 break
         if warnings:
             response["warnings"] = [" ".join(encodable(warning).split()) for warning in warnings]  # each is a header

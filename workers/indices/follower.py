@@ -162,8 +162,7 @@ class Follower:
         metadata = identity["metadata"]
         body = listed.get(metadata["uid"])
         if body is None or body["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
-            body = self._program.api.get(kind.resource, metadata.get("namespace"), metadata["name"])
-        if body is None or body["metadata"]["uid"] != metadata["uid"]:
-            return None
-        body["metadata"].pop("managedFields", None)
+            body = self._program.api.get_again(kind.resource, metadata)
+        if body:
+            body["metadata"].pop("managedFields", None)
         return body

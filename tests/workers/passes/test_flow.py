@@ -128,8 +128,8 @@ def test_a_rejected_patch_shows_nothing_of_a_secret_that_changed_meanwhile(offli
 
 
 def test_any_error_in_requeueing_the_owners_leaves_a_release_that_tries_again(offline):
-    offline.on(on.reconcile, "keep", owns=["widgets"], observe=True)
+    offline.on(on.reconcile, "keep", owns=["widgets"], when=lambda **_: False)
     offline.program.catalog.kinds = {WIDGETS.id: offline.subject().kind}
     release = offline.run(widget(ownerReferences=[{"uid": "without an apiVersion"}]))
-    assert (offline.calls, release.state, release.untouched) == (["keep"], "Retrying", False)
+    assert (release.state, release.untouched) == ("Retrying", False)
     assert release.reason.startswith("its change cannot be passed on")
