@@ -74,10 +74,6 @@ class JobCounts(NamedTuple):
     workers: int
 
 
-def new_job_id() -> str:
-    return f"oarlock-{secrets.token_hex(12)}"
-
-
 class TicketQueue:
     """One operator's queue. RQ's queue names are global, so RQ knows it as OPERATOR.QUEUE."""
 
@@ -102,7 +98,7 @@ class TicketQueue:
     def issue(self, key: str, description: str, now: float, **terms: Any) -> Stub:
         """See that the object has one live job. `terms` are the stub's further fields."""
         old = self.stub(key)
-        job = old.job if old and self.is_live(old.job) else new_job_id()
+        job = old.job if old and self.is_live(old.job) else f"oarlock-{secrets.token_hex(12)}"
         stub = Stub(job, old.since if old else now, **terms)
         if old and old.job != job:
             self.remove(old.job)
@@ -128,7 +124,8 @@ class TicketQueue:
         ticket = Ticket(job, connection=self._redis, serializer=Serializer)
         ticket.origin = self.rq.name
         with self._redis.pipeline(transaction=False) as pipe:
-            pipe.lrem(self.rq.key, 1, job).lrem(self.rq.intermediate_queue_key, 1, job).delete(ticket.key)
+            pipe.lrem(self.rq.key, 1, job).lrem(self.rq.intermediate_queue_key, 1, job)
+            pipe.delete(ticket.key, self.rq.intermediate_queue.get_first_seen_key(job))  # the second: RQ's maintenance
             with suppress(InvalidJobOperation):  # it has no hash any more
                 ticket.delete(pipeline=pipe, remove_from_queue=False)
             pipe.execute()

@@ -236,3 +236,11 @@ def test_rq_can_suspend_a_pool_and_stop_a_job(crd, fleet, redis_server, name):
         fleet.wait_for_calls("make", 2, finished=False)
         worker.refresh()
         assert worker.failed_job_count == 1
+
+
+def test_a_removed_ticket_leaves_nothing_of_what_rqs_maintenance_noted(name, client):
+    tickets = TicketQueue(Store(name, client), "slow")
+    job = tickets.issue("widgets/u", "a", 0, plan="p").job
+    tickets.rq.intermediate_queue.set_first_seen(job)
+    tickets.remove(job)
+    assert not client.keys(f"*{job}*")
