@@ -142,21 +142,28 @@ class Job:
         return replace(release, after=release.after if waits else soon, forget=False)
 
 
+class _WorkersDaemons(Daemons):
+    """An object's daemons as a job sees them: it starts none, and a worker runs them if the object is pinned."""
+
+    def __init__(self, subject: Subject) -> None:
+        super().__init__(subject.program)
+        self.stop_all()
+        self._pinned = subject.claim.marks.pinned
+
+    def running(self, key: str) -> bool:
+        return self._pinned
+
+
 class _JobPass(Pass):
     """All that a job does differently: it runs only the handlers of its queue, and leaves the rest to the workers."""
 
     def __init__(self, subject: Subject, queue: str) -> None:
-        daemons = Daemons(subject.program)
-        daemons.stop_all()  # so that none is started here
-        super().__init__(subject, daemons, Tickets(subject.program, ()), on_last_write=lambda _: None)
+        super().__init__(subject, _WorkersDaemons(subject), Tickets(subject.program, ()), on_last_write=lambda _: None)
         self._queue = queue
         if mail := subject.claim.marks.mail:
             with suppress(redis.RedisError):
                 subject.program.store.wake([subject.claim.key], mark="\n".join(map(str, mail)))
             mail.clear()
-
-    def has_daemons(self) -> bool:
-        return self.subject.claim.marks.pinned
 
     def show_event(self, busy: bool) -> None:
         pass
@@ -169,7 +176,7 @@ class _JobPass(Pass):
         if not self.subject.ran:
             return Finished(agenda, soonest=_AFTER_NOTHING)
         # The daemons' worker gets no event for what this job has written.
-        return Finished(agenda, daemons_behind=bool(agenda.daemons) or self.has_daemons())
+        return Finished(agenda, daemons_behind=bool(agenda.daemons) or self._has_daemons())
 
     def disown(self) -> Unserved:
         return Unserved()

@@ -79,5 +79,7 @@ class Offline:
 
     def run(self, *arguments, **options):
         """The release of one pass over such a subject."""
-        subject = self.subject(*arguments, **options)
+        return self.run_over(self.subject(*arguments, **options))
+
+    def run_over(self, subject):
         return Pass(subject, Daemons(self.program), Tickets(self.program, ()), lambda _: None).run()

@@ -41,9 +41,7 @@ class Attempt:
         self._applied: list[list[str]] = []  # children, by the handler and its sub-handlers
         self._pruned = False
         self._requeue: Requeue | None = None  # what a reconciler has asked for
-        self._error: BaseException | None = None
         self._call = self._invocation(task.handler, task.entry, self._arguments, counted=True)
-        self._call.on_failure = self._call_failure_hooks
         self.started = self._call.started
 
     def run(self) -> Outcome:
@@ -117,7 +115,7 @@ class Attempt:
         return self._judge_failure(error, message)
 
     def _judge_failure(self, error: BaseException, message: str) -> Verdict:
-        self._error, before = error, self.task.entry
+        self._call.on_failure, before = partial(self._call_failure_hooks, error), self.task.entry
         started = before.started or self.started
         entry = replace(before, owed=self.task.cause, subs=dict(self._subs), children=self._children(True))
         if not isinstance(error, _SubhandlersUnfinished):
@@ -133,12 +131,12 @@ class Attempt:
             self._patch = Patch()
             return self._outcome(verdict.entry)
 
-    def _call_failure_hooks(self) -> None:
+    def _call_failure_hooks(self, error: BaseException) -> None:
         def judge(id: str, _: BaseException, message: str) -> Verdict:
             return Verdict("ignored", f"The failure hook {id!r} failed: {message}")
 
         subject, resource, body = self.subject, self.subject.kind.resource, self._inputs.body
-        arguments = {**self._arguments, "patch": self._patch, "handler": self.handler.id, "error": self._error}
+        arguments = {**self._arguments, "patch": self._patch, "handler": self.handler.id, "error": error}
         for hook in subject.kind.of(Trigger.FAILURE):
             call = subject.program.invocation(hook, arguments, resource, body, entry=self.task.entry, counted=False)
             subject.run(call, partial(judge, hook.id), lambda _: None, filtered=True)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import redis
 
@@ -36,7 +37,7 @@ class Overran(BaseException):
 class Pass:
     """Runs an object's due handlers one by one, in the calling thread, and writes each outcome before the next starts.
 
-    An RQ job's pass (job.py) overrides `show_event`, `admit`, `has_daemons`, `finished`, `disown` and `see_out`.
+    An RQ job's pass (job.py) overrides `show_event`, `admit`, `finished`, `disown` and `see_out`.
     """
 
     def __init__(self, subject: Subject, daemons: Daemons, tickets: Tickets, on_last_write: Callable[[Claim], None]):
@@ -45,9 +46,10 @@ class Pass:
         self.thread = threading.get_ident()
         self.attempt: Attempt | None = None  # while a handler runs
         self._daemons = daemons
+        self._has_daemons = partial(daemons.running, subject.claim.key)
         self._tickets = tickets
         self._on_last_write = on_last_write  # told when the last due handler has returned, if it was slow
-        self._writer = Writer(subject, self.has_daemons)
+        self._writer = Writer(subject, self._has_daemons)
         self._turn = threading.Lock()  # the right to write; the watchdog can take it only while a handler runs
         self._overran = False
         self._ticked = False  # a handler has run by the clock: a timer, or a reconciler after its `Requeue`
@@ -71,7 +73,7 @@ class Pass:
         followup = dependents.Followup() if ending == Gone(final=False) else dependents.requeue(subject, gone=gone)
         self._writer.keep_pending()
         self._daemons.show(subject)
-        release = release_for(subject, ending, followup, has_daemons=self.has_daemons(), now=time.time())
+        release = release_for(subject, ending, followup, has_daemons=self._has_daemons(), now=time.time())
         self._let_go(release)
         measure(subject, release, time.monotonic() - self.started)
         return release
@@ -206,9 +208,6 @@ class Pass:
     def _has_more(self, agenda: Agenda) -> bool:
         due = [task for task in agenda.due(time.time()) if not self.subject.waits.get(task.handler.id)]
         return any(not task.routine for task in due) or on_event.is_unseen(self.subject)
-
-    def has_daemons(self) -> bool:
-        return self._daemons.running(self.subject.claim.key)
 
     # The five ways in which a pass ends.
 

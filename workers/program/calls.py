@@ -127,6 +127,7 @@ class Invocation(Call):
         try:
             yield
         finally:
+            self.run_subhandlers = None  # a reference cycle, which would keep the body until a garbage collection
             with suppress(ValueError):  # an abandoned task is closed from another context
                 CURRENT.reset(token)
 

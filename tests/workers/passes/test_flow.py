@@ -1,6 +1,8 @@
 """The order of a pass's steps. No server answers, so a pass ends at its first call."""
 
 import base64
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -133,3 +135,14 @@ def test_any_error_in_requeueing_the_owners_leaves_a_release_that_tries_again(of
     release = offline.run(widget(ownerReferences=[{"uid": "without an apiVersion"}]))
     assert (release.state, release.untouched) == ("Retrying", False)
     assert release.reason.startswith("its change cannot be passed on")
+
+
+def test_a_finished_pass_frees_its_object_without_a_garbage_collection(offline, request):
+    offline.on(on.create, "make", observe=True)
+    subject = offline.subject()
+    left = weakref.ref(subject)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    assert offline.run_over(subject).state == "Ready"
+    del subject
+    assert left() is None
