@@ -1,10 +1,12 @@
 """A kind of object, as the API server describes it."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
 Json: TypeAlias = dict[str, Any]
+_quoted = lru_cache(256)(partial(quote, safe=""))  # every write builds a path, mostly of the same parts
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Resource:
         if namespace and self.namespaced:
             parts += ["namespaces", namespace]
         parts += [part for part in (self.plural, name, subresource) if part]
-        return "".join(f"/{quote(part, safe='')}" for part in parts)
+        return "/" + "/".join(map(_quoted, parts))
 
 
 NAMESPACES = Resource("", "v1", "namespaces", kind="Namespace", namespaced=False)

@@ -30,7 +30,7 @@ _SLOW_WRITES_KEPT = 1000
 _PATIENCE = 5.0  # how long one call waits out 429s
 _LONGEST_WAIT = 60.0
 _PAGE_SIZE = 500
-_PATCHING = {"fieldManager": "oarlock", "fieldValidation": "Ignore"}  # validation costs time, for unread warnings
+_PATCHING = "fieldManager=oarlock&fieldValidation=Ignore"  # validation costs time, for unread warnings
 _JSON = "application/json"
 _PLAIN_PATH = re.compile(r"/[!-~]*")
 
@@ -94,7 +94,7 @@ class Api:
         method: str,
         path: str,
         *,
-        params: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | str = "",
         body: Any = None,
         content_type: str = _JSON,
         accept: str | None = None,
@@ -107,7 +107,7 @@ class Api:
         method = method.upper()
         if timeout is None:
             timeout = _SLOW_WRITE_SECONDS if method != "GET" and path in self._slow_writes else _CALL_SECONDS
-        query = urlencode(params) if params else ""
+        query = params if isinstance(params, str) else urlencode(params)
         return self._fetch(_Call(method, path, query, timeout, data, content_type, accept or _JSON))
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Json | None:
