@@ -1,6 +1,5 @@
 """`oarlock jobs`."""
 
-import logging
 from typing import Any
 
 import click
@@ -13,9 +12,6 @@ from oarlock.host.supervision.supervisor import Supervisor
 from oarlock.kopf.flags import options as kopf_options
 from oarlock.web.endpoint import reporting
 
-logger = logging.getLogger(__name__)
-
-# Accepted, so that jobs and workers can share their arguments and environment.
 _IGNORED = "No effect here: a job takes this from the workers."
 
 
@@ -27,16 +23,14 @@ _IGNORED = "No effect here: a job takes this from the workers."
 @flags.flag("-A", "--all-namespaces", is_flag=True, help=_IGNORED)
 @flags.flag("-n", "--namespace", multiple=True, metavar="GLOB", help=_IGNORED)
 @flags.together(flags.logged, kopf_options)
-def command(queues: tuple[str, ...], all_namespaces: bool, namespace: tuple[str, ...], **values: Any) -> None:
+def command(queues: tuple[str, ...], **values: Any) -> None:
     """Run the handlers in FILES that have a queue=, each call as an RQ job in a process of its own.
 
     It needs workers with the same code, --redis and --name. The fleet's limits default to theirs.
     """
     code = code_from(values)
+    flags.warn_of_ignored(values, "jobs: they handle what the workers give them", "all_namespaces", "namespace")
     options = flags.fleet_options(values)
-    for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace}.items():
-        if given:
-            logger.warning("%s has no effect on jobs: they handle what the workers give them.", flag)
     supervisor = Supervisor(options.grace)
     with reporting(options) as options:
         supervisor.add(*pool(list(queues), options, code))

@@ -1,6 +1,5 @@
 """`oarlock watcher`."""
 
-import logging
 from typing import Any
 
 import click
@@ -11,9 +10,6 @@ from oarlock.host.roles.watcher import watcher_role
 from oarlock.host.supervision.supervisor import Supervisor
 from oarlock.web.endpoint import reporting
 
-logger = logging.getLogger(__name__)
-
-# Accepted, so that watchers and workers can share their arguments and environment.
 _IGNORED = "No effect here: the workers say what to watch."
 
 
@@ -23,15 +19,15 @@ _IGNORED = "No effect here: the workers say what to watch."
 @flags.flag("-n", "--namespace", multiple=True, metavar="GLOB", help=_IGNORED)
 @flags.flag("-m", "--module", multiple=True, metavar="MODULE", help=_IGNORED)
 @flags.logged
-def command(all_namespaces: bool, namespace: tuple[str, ...], module: tuple[str, ...], **values: Any) -> None:
+def command(**values: Any) -> None:
     """Watch what the workers ask for, and push changes into the queue.
 
     It imports no handlers. Of several with one --redis and one --name, one is active and the rest stand by.
     """
+    flags.warn_of_ignored(
+        values, "a watcher: it watches what the workers ask for", "all_namespaces", "namespace", "module"
+    )
     options = flags.fleet_options(values)
-    for flag, given in {"--all-namespaces": all_namespaces, "--namespace": namespace, "--module": module}.items():
-        if given:
-            logger.warning("%s has no effect on a watcher: it watches what the workers ask for.", flag)
     supervisor = Supervisor(options.grace)
     with reporting(options) as options:
         supervisor.add(watcher_role(options), *endpoint_for(options, watcher=1))

@@ -18,6 +18,8 @@ from oarlock.common.options import Options
 from oarlock.common.plan import Affinity
 from oarlock.common.queue.connection import connect
 
+logger = logging.getLogger(__name__)
+
 Decorator: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 JSON_LOGS = "oarlock.json_logs"  # a key of click's `Context.meta`
@@ -133,6 +135,13 @@ def logged(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(**values)
 
     return _logging(wrapper)
+
+
+def warn_of_ignored(values: dict[str, Any], where: str, *names: str) -> None:
+    """Take these flags out of `values`. A command accepts them so that it can share the workers' arguments."""
+    for name in names:
+        if values.pop(name):
+            logger.warning("--%s has no effect on %s.", name.replace("_", "-"), where)
 
 
 def to_options(values: dict[str, Any], *, default_name: str | None = None) -> Options:

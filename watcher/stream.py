@@ -113,10 +113,12 @@ class Stream:
         except Gone:
             logger.info("Listing %s again, as the API server no longer has the version to go on from", self.spec)
             self._pause()
-            return self._list_again("expired")
+            self._reason = "expired"
+            return State.LIST
         except NotFound:
             self._fail(f"the cluster does not serve {self.spec.resource!r}; waiting for its CRD to be installed")
-            return self._list_again("missing")
+            self._reason = "missing"
+            return State.LIST
         except Forbidden:
             verb = "watch" if state is State.WATCH else "list"
             where = f"in the namespace {self.spec.namespace}" if self.spec.namespace else "cluster-wide"
@@ -182,10 +184,6 @@ class Stream:
             )
             return True
         return False
-
-    def _list_again(self, reason: str) -> State:
-        self._reason = reason
-        return State.LIST
 
     def _deliver(self, call: Callable[..., None], *args: Any) -> None:
         """Retry a batch until Redis takes it. The API server keeps the later events, or answers 410."""

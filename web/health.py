@@ -4,6 +4,7 @@ import enum
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from oarlock.common.queue.inspect import Fleet
@@ -64,15 +65,11 @@ class Health:
 
 
 def health_routes(judge: Callable[[], Health]) -> dict[str, Route]:
-    def live(_query: object) -> Reply:
-        health = judge()
-        return Reply.json(health.as_json(), 200 if health.live else 503)
+    def answer(check: str, _query: object) -> Reply:
+        report = judge().as_json()
+        return Reply.json(report, 200 if report[check] else 503)
 
-    def ready(_query: object) -> Reply:
-        health = judge()
-        return Reply.json(health.as_json(), 200 if health.ready else 503)
-
-    return {"/healthz": live, "/readyz": ready}
+    return {"/healthz": partial(answer, "live"), "/readyz": partial(answer, "ready")}
 
 
 def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]:
