@@ -120,12 +120,12 @@ class TicketQueue:
         )
 
     def remove(self, job: str) -> None:
-        """Leave nothing of a job in RQ."""
+        """Leave nothing of a job in RQ, not even the key that RQ's maintenance sets while a job is being taken."""
         ticket = Ticket(job, connection=self._redis, serializer=Serializer)
         ticket.origin = self.rq.name
         with self._redis.pipeline(transaction=False) as pipe:
             pipe.lrem(self.rq.key, 1, job).lrem(self.rq.intermediate_queue_key, 1, job)
-            pipe.delete(ticket.key, self.rq.intermediate_queue.get_first_seen_key(job))  # the second: RQ's maintenance
+            pipe.delete(ticket.key, self.rq.intermediate_queue.get_first_seen_key(job))
             with suppress(InvalidJobOperation):  # it has no hash any more
                 ticket.delete(pipeline=pipe, remove_from_queue=False)
             pipe.execute()

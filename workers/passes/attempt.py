@@ -115,7 +115,8 @@ class Attempt:
         return self._judge_failure(error, message)
 
     def _judge_failure(self, error: BaseException, message: str) -> Verdict:
-        self._call.on_failure, before = partial(self._call_failure_hooks, error), self.task.entry
+        self._call.on_failure = partial(self._call_failure_hooks, error)
+        before = self.task.entry
         started = before.started or self.started
         entry = replace(before, owed=self.task.cause, subs=dict(self._subs), children=self._children(True))
         if not isinstance(error, _SubhandlersUnfinished):
