@@ -22,3 +22,4 @@ class Options:
     liveness: str | None = None  # a URL that gives the probes' results
     reports: str | None = None  # the folder through which processes report, if either of those is given
     api_qps: float | None = None  # API calls a second, in the whole fleet
+    trust_restored: bool = False  # a record that a backup has brought back under a new UID counts

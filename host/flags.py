@@ -33,7 +33,7 @@ _NAMESPACE_GLOB = re.compile(r"[-a-z0-9*?\[\]!]+")
 def flag(*names: str, **settings: Any) -> Decorator:
     """An option that is also an OARLOCK_* variable, with the default of the `Options` field of its name."""
     word = next(name for name in names if name.startswith("--"))[2:].replace("-", "_")
-    if (default := getattr(Options, word, None)) is not None:
+    if default := getattr(Options, word, None):
         settings = {"default": default, "show_default": True, **settings}
     return click.option(*names, envvar=f"OARLOCK_{word.upper()}", show_envvar=True, **settings)
 
@@ -105,6 +105,7 @@ workers = together(
     flag("--queue", type=QueueName(), help="Run the handlers that name no queue as RQ jobs in this one."),
     max_concurrency,
     api_qps,
+    flag("--trust-restored", is_flag=True, help="Do not create again an object that a backup brings with a new UID."),
     endpoint,
 )
 _logging = together(

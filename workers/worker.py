@@ -32,8 +32,7 @@ from oarlock.workers.runtime import Runtime
 logger = logging.getLogger(__name__)
 
 _GLANCE = 0.1
-_REDISCOVER = 30.0
-_REDISCOVER_MISSING = 1.0
+_DISCOVERY_POLL = 1.0
 
 
 Companion: TypeAlias = Callable[[Program], AbstractContextManager[object]]
@@ -146,8 +145,9 @@ class Worker:
 
     def _rediscover(self, finished: threading.Event) -> None:
         try:
-            while not finished.wait(_REDISCOVER_MISSING if self._program.catalog.plan.missing else _REDISCOVER):
-                self._discover()
+            while not finished.wait(_DISCOVERY_POLL):
+                if self._program.catalog.outdated:
+                    self._discover()
         except BaseException as error:
             self._dispatcher.fail(error)
 

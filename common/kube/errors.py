@@ -43,6 +43,10 @@ class NotFound(ApiError):
     """404, from the API server itself: there is no such object, or no such kind."""
 
 
+class NotServed(NotFound):
+    """A 404 that names no object: the kind, its version or the subresource is not served. It proves no absence."""
+
+
 class Conflict(ApiError):
     """409: the object has changed, or exists already."""
 
@@ -64,7 +68,8 @@ def from_status(method: str, path: str, code: int, status: dict[str, Any], retry
         message = f"{method} {path} was refused{where} (the server's words are withheld, as they may quote the Secret)"
     if retry_after is None:
         retry_after = details.get("retryAfterSeconds")
-    return _BY_STATUS.get(code, ApiError)(code, str(status.get("reason", "")), message, retry_after)
+    kind = NotServed if code == 404 and not details.get("name") else _BY_STATUS.get(code, ApiError)
+    return kind(code, str(status.get("reason", "")), message, retry_after)
 
 
 def from_text(method: str, path: str, code: int, text: bytes, retry_after: float | None, *, genuine: bool) -> ApiError:
@@ -72,8 +77,8 @@ def from_text(method: str, path: str, code: int, text: bytes, retry_after: float
     message = " ".join(text[:200].decode(errors="replace").split())
     if _may_echo_secret(method, path, code):
         message = f"{method} {path} was refused"
-    # A proxy's 404 must not pass for a deletion.
-    kind = ApiError if code == 404 and not genuine else _BY_STATUS.get(code, ApiError)
+    # A proxy's 404 says nothing about the cluster.
+    kind = _BY_STATUS.get(code, ApiError) if code != 404 else NotServed if genuine else ApiError
     return kind(code, "", message, retry_after)
 
 

@@ -56,5 +56,10 @@ def unpack(body: bytes | None, packed: bytes | None, notes: bytes | None = None)
 
 
 def is_newer(version: str, other: str) -> bool:
-    """Compare resource versions, which are decimal strings of any length."""
-    return (len(version), version) > (len(other), other)
+    """Whether `version` may be the later one. Only decimal versions have an order; any other is newer if it differs."""
+    return version != other and bool(version) and not is_older(version, other)
+
+
+def is_older(version: str, other: str) -> bool:
+    """Whether `version` is certainly the earlier one."""
+    return version.isdecimal() and other.isdecimal() and (len(version), version) < (len(other), other)

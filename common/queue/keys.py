@@ -52,6 +52,7 @@ class Keys:
     """One operator's key names. A name that ends in a colon is a prefix for the part in angle brackets."""
 
     epoch: str = "epoch"  # hash: id, run_id, first, began, hold_until, format, paused, reached, and counters
+    cluster: str = "cluster"  # hash: the cluster that the fleet belongs to
     leader: str = "leader"  # string, expiring: the active watcher
     watches: str = "watches"  # string, expiring: the active watcher's report, in JSON
     listed: str = "listed"  # string, expiring: the indexed kinds that are completely listed, in JSON

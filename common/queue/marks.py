@@ -48,6 +48,9 @@ class Marks(frozenset[str]):
         self.pinned = "pinned" in self  # it has daemons running
         self.moving = "moving" in self  # it changes lanes once its daemons have stopped
 
+        # What the watcher has found.
+        self.held: list[str] = []  # versions that Redis held when a list had an older one, as after a restore of etcd
+
         # What happened to the last pass.
         self.stale = "stale" in self  # the stored body may lack a write
         self.interrupted: Interruption | None = None
@@ -64,6 +67,8 @@ class Marks(frozenset[str]):
             if name == "interrupted":
                 serial, _, handler = detail.partition(":")
                 self.interrupted = Interruption(int(serial), handler)
+            elif name == "held":
+                self.held.append(detail)
             elif name == "overran":
                 self.overran.append(detail)
             elif name == "poke":

@@ -1,6 +1,7 @@
 """Which handlers are for which of the cluster's kinds, and the plan that follows from it."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from oarlock.workers.progress.baselines import FOLLOWERS
 from oarlock.workers.progress.due import CAUSES
 
 logger = logging.getLogger(__name__)
+
+_REDISCOVER = 30.0
 
 WATCHING = frozenset({*CAUSES, Trigger.EVENT, Trigger.INDEX})
 """The triggers whose kinds are watched."""
@@ -142,9 +145,20 @@ class Catalog:
         self._complaints: dict[Selector, str] = {}
         self.kinds: dict[str, Kind] = {}
         self.plan = Plan(())
+        self._trusted_until = 0.0  # by the monotonic clock
+
+    @property
+    def outdated(self) -> bool:
+        """Whether it is time to `refresh`."""
+        return bool(self.plan.missing) or time.monotonic() >= self._trusted_until
+
+    def doubt(self) -> None:
+        """The API server has contradicted what was discovered."""
+        self._trusted_until = 0.0
 
     def refresh(self) -> None:
         """Ask the API server what the selectors match now."""
+        self._trusted_until = time.monotonic() + _REDISCOVER
         self._discovery.refresh()
         selectors = dict.fromkeys(handler.selector for handler in self._handlers if handler.selector)
         for selector in selectors:
