@@ -173,8 +173,12 @@ class Cluster:
         for side in ("", "peer-"):  # or any user of this machine could read and write the cluster
             flags[f"{side}cert-file"], flags[f"{side}key-file"] = self._serving
             flags[f"{side}trusted-ca-file"], flags[f"{side}client-cert-auth"] = self.authority.certificate, "true"
-        log = self.directory / "etcd.log"
-        self._group.serve(_command("etcd", flags), log, lambda: self._answers(self._etcd_port, "/health"))
+        self._etcd_flags = flags
+        self._serve_etcd()
+
+    def _serve_etcd(self) -> None:
+        command, log = _command("etcd", self._etcd_flags), self.directory / "etcd.log"
+        self._etcd = self._group.serve(command, log, lambda: self._answers(self._etcd_port, "/health"))
 
     def _first_start_apiserver(self) -> None:
         self.port = free_port()
