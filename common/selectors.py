@@ -26,6 +26,15 @@ EVERYTHING: Final = Everything.EVERYTHING
 """In place of a name: every kind but Events."""
 
 
+class Ambiguous(UsageError):
+    """Several groups have a kind of the name that a selector gives."""
+
+    def __init__(self, selector: "Selector", candidates: list[Resource]) -> None:
+        names = ", ".join(sorted(resource.id for resource in candidates))
+        super().__init__(f"The resource {str(selector)!r} is ambiguous. Write one of these instead: {names}.")
+        self.candidates = candidates
+
+
 @dataclass(frozen=True, kw_only=True)
 class Selector:
     """Criteria for kinds. None stands for "any", except that no version means the preferred one."""
@@ -102,8 +111,7 @@ class Selector:
         if self.specific:
             found = [resource for resource in found if not resource.group] or found
             if len(found) > 1:
-                candidates = ", ".join(sorted(resource.id for resource in found))
-                raise UsageError(f"The resource {str(self)!r} is ambiguous. Write one of these instead: {candidates}.")
+                raise Ambiguous(self, found)
         return found
 
     def __str__(self) -> str:

@@ -45,7 +45,9 @@ class Objects:
 
     def get(self, resource: ResourceName, name: str, *, namespace: str | None = None) -> Any:
         """The object as a dict, or None."""
-        return self._api.get(self._discovery.find(resource), namespace or self.namespace, name)
+        with suppress(NotFound):  # its CRD has been removed
+            return self._api.get(self._discovery.find(resource), namespace or self.namespace, name)
+        return None
 
     def list(self, resource: ResourceName, *, namespace: str | None = None, selector: str = "") -> builtins.list[Json]:
         """The objects by name. `selector` is a label selector, such as "app=shop"."""

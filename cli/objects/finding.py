@@ -12,7 +12,7 @@ import redis
 
 from oarlock.cli._terminal import printable, warn
 from oarlock.common.errors import UsageError
-from oarlock.common.kube.api import Api
+from oarlock.common.kube.api import METADATA_ONLY, Api
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound
@@ -32,7 +32,6 @@ from oarlock.workers.progress.record import Record
 T = TypeVar("T")
 
 _OURS = re.compile(rf"([a-z0-9-]+)\.{re.escape(DOMAIN)}/(progress(-rs)?|finalizer)")
-_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _TRIES = 20
 
 # Reads no environment variable, since the variable of the operator's own -n may list several names and globs.
@@ -148,7 +147,7 @@ class Cluster:
         return Found(resource, body)
 
     def list(self, resource: Resource, namespace: str | None) -> Iterator[Found]:
-        for items, _ in self.api.pages(resource, namespace, accept=_METADATA_ONLY):
+        for items, _ in self.api.pages(resource, namespace, accept=METADATA_ONLY):
             yield from (Found(resource, {"metadata": item["metadata"]}) for item in items)
 
     def scan(self, resources: Iterable[Resource], namespace: str | None) -> Iterator[Found]:

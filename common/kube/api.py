@@ -15,7 +15,7 @@ from oarlock.common.kube import errors
 from oarlock.common.kube.connections import BROKEN, Cancel, Connection, Pool
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.kube.decoding import decode_shared
-from oarlock.common.kube.errors import ApiError, NotFound, Unreachable
+from oarlock.common.kube.errors import ApiError, NotFound, NotServed, Unreachable
 from oarlock.common.kube.login import Login
 from oarlock.common.metrics import Metrics
 from oarlock.common.resources import Json, Resource
@@ -32,6 +32,7 @@ _LONGEST_WAIT = 60.0
 _PAGE_SIZE = 500
 _PATCHING = "fieldManager=oarlock&fieldValidation=Ignore"  # validation costs time, for unread warnings
 _JSON = "application/json"
+METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _PLAIN_PATH = re.compile(r"/[!-~]*")
 
 
@@ -111,9 +112,11 @@ class Api:
         return self._fetch(_Call(method, path, query, timeout, data, content_type, accept or _JSON))
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Json | None:
-        """The object, or None if the API server says that it or its kind does not exist."""
+        """The object, or None if the API server says that no object has this name. May raise `NotServed`."""
         try:
             return self.request("GET", resource.path(namespace, name))
+        except NotServed:
+            raise
         except NotFound:
             return None
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -10,16 +10,22 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import ApiError, NotFound
 from oarlock.common.resources import Json, Resource
-from oarlock.common.selectors import Selector
+from oarlock.common.selectors import Ambiguous, Selector
 
 logger = logging.getLogger(__name__)
 
 
 class Discovery:
-    """Asks only about the groups that it needs, and remembers the answers until `refresh`. Thread-safe."""
+    """Asks only about the groups that it needs, and remembers the answers until `refresh`. Thread-safe.
 
-    def __init__(self, api: Api) -> None:
+    A name without a group keeps the kind that it first stood for. If it is ambiguous from the start, `in_use` decides.
+    """
+
+    def __init__(self, api: Api, in_use: Callable[[Resource], bool] = lambda _: False) -> None:
         self._api = api
+        self._in_use = in_use
+        self._meant: dict[Selector, str] = {}  # the group that a name without one has stood for
+        self._rivalled: set[Selector] = set()  # such names that have been warned about
         self._lock = threading.RLock()
         self._groups: dict[str, Json] | None = None  # every group, once a selector has needed them all
         self._kinds: dict[str, list[Resource]] = {}  # by group
@@ -36,7 +42,15 @@ class Discovery:
         """The kinds that match now, which may be none."""
         with self._lock:
             groups = ["", *self._all_groups()] if selector.group is None else [selector.group]
-            return selector.select([resource for group in groups for resource in self._group(group)])
+            resources = [resource for group in groups for resource in self._group(group)]
+            if selector.group is None and selector.specific:
+                return self._resolve_name(selector, resources)
+            return selector.select(resources)
+
+    def versions_of(self, resource: Resource) -> list[Resource]:
+        """The versions in which a kind is served, best first. None once its CRD is gone."""
+        with self._lock:
+            return [served for served in self._group(resource.group) if served.plural == resource.plural]
 
     def find(self, resource: str | tuple[str, ...]) -> Resource:
         """The one kind that a name such as "pods" or ("example.dev", "v1", "records") stands for."""
@@ -63,6 +77,27 @@ class Discovery:
                 self.refresh(group)
         cure = f"Use {_names(candidates)}." if candidates else "Check the spelling, or install its CRD first."
         raise UsageError(f"The cluster has no kind {kind} in {api_version}. {cure}")
+
+    def _resolve_name(self, selector: Selector, resources: list[Resource]) -> list[Resource]:
+        try:
+            found = selector.select(resources)
+        except Ambiguous as ambiguity:
+            found = ambiguity.candidates
+            if selector not in self._meant:
+                if len(used := list(filter(self._in_use, found))) != 1:
+                    raise
+                self._meant[selector] = used[0].group
+        if not found:
+            return []
+        group = self._meant.setdefault(selector, found[0].group)
+        rivals = [resource for resource in found if resource.group != group]
+        if rivals and selector not in self._rivalled:
+            self._rivalled.add(selector)
+            logger.warning(
+                "%r could also mean %s. It goes on meaning the kind in %s: add that group to the name in your code.",
+                *(str(selector), _names(rivals), group or "the core group"),
+            )
+        return replace(selector, group=group).select(resources)
 
     def _all_groups(self) -> dict[str, Json]:
         if self._groups is None:

@@ -53,9 +53,10 @@ class Roster:
         """The plans that handle a kind while old and new code run together, oldest first.
 
         These are the plans with every known handler for the kind, or else the plans with the newest plan's handlers.
+        Plans that use different versions of the kind have no handler in common.
         """
         handlers = {
-            id: set(plan.by_kind[kind].handlers)
+            id: {*plan.by_kind[kind].handlers, plan.by_kind[kind].version}
             for id, plan in self._working_plans().items()
             if kind in plan.by_kind and matches(plan.namespaces, namespace)
         }

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -53,8 +54,10 @@ def _peerings(api: Api, name: str, namespaces: Sequence[str]) -> Iterator[Json]:
                 for body in found:
                     if body["metadata"]["name"] == name and matches([namespace], body["metadata"]["namespace"]):
                         yield body
-            elif body := api.get(resource, namespace, name):
-                yield body
+            else:
+                with suppress(NotFound):  # kopf's CRDs are not installed
+                    if body := api.get(resource, namespace, name):
+                        yield body
 
 
 def _live_peers(peering: Json) -> Iterator[str]:

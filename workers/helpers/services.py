@@ -1,19 +1,25 @@
 """What the runtime does on behalf of handlers."""
 
 import builtins
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from oarlock._helpers.context import Call
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.discovery import Discovery
+from oarlock.common.kube.errors import NotServed
 from oarlock.common.options import Options
 from oarlock.common.queue.store import Store
-from oarlock.common.resources import Json
+from oarlock.common.resources import Json, Resource
 from oarlock.workers.helpers.applying import Applier
 from oarlock.workers.helpers.events import EventRecorder
 from oarlock.workers.helpers.reading import Reader, place
 from oarlock.workers.helpers.secrecy import Secrets
+
+T = TypeVar("T")
 
 
 class Services:
@@ -24,9 +30,9 @@ class Services:
         self._events = EventRecorder(self.secrets)
         self._started = False
 
-    def start(self, api: Api, store: Store | None, options: Options, settings: Settings) -> None:
+    def start(self, api: Api, discovery: Discovery, store: Store | None, options: Options, settings: Settings) -> None:
         self._events.start(api, options.name, settings.events_level)
-        self._discovery = Discovery(api)
+        self._discovery = discovery
         self._reader = Reader(api, store, options.namespaces)
         self.applier = Applier(api, self._discovery, self._reader, options.name)
         self._started = True
@@ -43,22 +49,34 @@ class Services:
 
     def get(self, call: Call, resource: str | tuple[str, ...], name: str, namespace: str | None) -> Json | None:
         self._require_start("get")
-        kind = self._discovery.find(resource)
-        where = place(call, kind, namespace)
-        if kind.namespaced and where is None:
-            raise UsageError(f"get() does not know in which namespace to look for {name!r}. Name one with namespace=.")
-        if "/" in name or name in (".", ".."):
-            return None  # no object has such a name
-        body = self._reader.get(call, kind, where, name)
+        body = self._from_kind(resource, partial(self._get, call, name, namespace))
         return body and self._handed(call, body)
 
     def list(
         self, call: Call, resource: str | tuple[str, ...], namespace: str | None, labels: Json | None
     ) -> builtins.list[Json]:
         self._require_start("list")
-        kind = self._discovery.find(resource)
-        bodies = self._reader.select(call, kind, place(call, kind, namespace), labels)
+        bodies = self._from_kind(
+            resource, lambda kind: self._reader.select(call, kind, place(call, kind, namespace), labels)
+        )
         return [self._handed(call, body) for body in bodies]
+
+    def _get(self, call: Call, name: str, namespace: str | None, kind: Resource) -> Json | None:
+        where = place(call, kind, namespace)
+        if kind.namespaced and where is None:
+            raise UsageError(f"get() does not know in which namespace to look for {name!r}. Name one with namespace=.")
+        if "/" in name or name in (".", ".."):
+            return None  # no object has such a name
+        return self._reader.get(call, kind, where, name)
+
+    def _from_kind(self, resource: str | tuple[str, ...], read: Callable[[Resource], T]) -> T:
+        """Read from the kind of this name, and again if the version that was discovered has been retired since."""
+        kind = self._discovery.find(resource)
+        try:
+            return read(kind)
+        except NotServed:
+            self._discovery.refresh(kind.group)
+            return read(self._discovery.find(resource))
 
     def _require_start(self, helper: str) -> None:
         if not self._started:

@@ -5,7 +5,7 @@ from typing import Any
 
 from oarlock._declaring.handlers import Ref
 from oarlock.common.errors import UsageError
-from oarlock.common.kube.errors import Forbidden
+from oarlock.common.kube.errors import Forbidden, NotServed
 from oarlock.common.queue.keys import lock_topic, object_name, object_topic
 from oarlock.common.resources import Json, Resource
 from oarlock.workers.passes.tickets import Tickets
@@ -95,6 +95,9 @@ def _check_need(subject: Subject, ref: Ref) -> Wait | None:
         body, record = _look_up(subject, kind, resource, namespace, ref.name)
     except Forbidden as error:
         return Wait(shorten(f"needs {blocker}, which cannot be read: {error}"), _RECHECK, topic, blocker)
+    except NotServed:
+        program.catalog.doubt()
+        return Wait(f"needs {blocker}, but the cluster no longer serves {resource!r}", _POLL, topic, blocker)
     if body is None:
         problem = "does not exist"
     elif "deletionTimestamp" in body["metadata"]:
@@ -119,7 +122,8 @@ def _look_up(
         return program.api.get(resource, namespace, name), None
     key = program.store.find(kind.id, object_name(namespace, name))
     body = program.store.bodies([key])[0] if key and not resource.secret else None
-    body = body or program.api.get(kind.resource, namespace, name)
+    if body is None or body["apiVersion"] != kind.resource.api_version:
+        body = program.api.get(kind.resource, namespace, name)
     if body is None:
         return None, None
     copy = Notes.decode(program.store.notes(key)).record if key else None

@@ -163,6 +163,7 @@ class Catalog:
         selectors = dict.fromkeys(handler.selector for handler in self._handlers if handler.selector)
         for selector in selectors:
             self._resolve(selector)
+        self._agree_on_versions()
 
         kinds: dict[str, Kind] = {}
         for resource, handlers in by_resource(self._handlers, lambda selector: self._found.get(selector, ())).items():
@@ -180,6 +181,13 @@ class Catalog:
             str(self._affinity),
             tuple(sorted(str(selector) for selector in selectors if selector not in self._found)),
         )
+
+    def _agree_on_versions(self) -> None:
+        """A selector without a version takes the one that another names, whichever the cluster comes to prefer."""
+        named = {kind.id: kind for selector, found in self._found.items() if selector.version for kind in found}
+        for selector, found in self._found.items():
+            if selector.version is None and selector.fn is None:
+                found[:] = [named.get(kind.id, kind) for kind in found]
 
     def _resolve(self, selector: Selector) -> None:
         try:

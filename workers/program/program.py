@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import Any
 
 from oarlock._arguments.views import Memo
@@ -31,6 +32,7 @@ from oarlock.workers.program.loop import Loop
 from oarlock.workers.program.memos import Memos
 from oarlock.workers.program.stopped import Signal
 from oarlock.workers.program.tables import Indices
+from oarlock.workers.program.usage import is_in_use
 from oarlock.workers.progress.outcome import is_ignored
 from oarlock.workers.progress.record import BLANK, Entry
 
@@ -94,8 +96,8 @@ class Program:
         credentials = self._log_in(stop)
         pace_clients(credentials.server, throttle)
         self.api = Api(credentials, metrics=self.metrics, pool_size=self.options.threads, throttle=throttle)
-        self.services.start(self.api, self._store, self.options, self.settings)
-        self.discovery = Discovery(self.api)
+        self.discovery = Discovery(self.api, partial(is_in_use, self.api, self._store, self.options))
+        self.services.start(self.api, self.discovery, self._store, self.options, self.settings)
         self.catalog = Catalog(
             self.registry.handlers, self.discovery, self.options, self.affinity, self.settings.finalizer
         )

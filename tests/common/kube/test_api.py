@@ -9,7 +9,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube import api as api_module
 from oarlock.common.kube.connections import Cancel
 from oarlock.common.kube.credentials import Credentials
-from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound, Unreachable
+from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, NotFound, NotServed, Unreachable
 from oarlock.common.kube.login import Login
 from oarlock.common.metrics import Metrics
 from oarlock.common.resources import Resource
@@ -40,7 +40,10 @@ def test_get_and_patch(connect, cluster, maps):
 
 def test_a_missing_object_or_kind_is_none(api, namespace):
     assert api.get(MAPS, namespace, "no such ü?") is None
-    assert api.get(Resource("absent.example.dev", "v1", "things"), namespace, "a") is None
+    assert api.get(MAPS, "no-such-namespace", "a") is None
+    for unserved in (Resource("absent.example.dev", "v1", "things"), Resource("apps", "v9", "deployments")):
+        with pytest.raises(NotServed):
+            api.get(unserved, namespace, "a")
 
 
 @pytest.mark.parametrize(("code", "status", "retry_after"), [(404, 404, 30), (429, 429, 30), (200, 0, None)])
