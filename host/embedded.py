@@ -25,6 +25,7 @@ from oarlock._declaring.registry import Registry, get_default_registry
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
 from oarlock.common.identity import process_id
+from oarlock.common.kube.contexts import fixed_context
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import open_store
@@ -134,10 +135,10 @@ class Embedded:
     def run(self, loop: asyncio.AbstractEventLoop, stop: threading.Event, on_ready: Callable[[], object]) -> None:
         """Block until `stop` is set and everything has ended. Async handlers run on `loop`."""
         self._check()
-        credentials = self._credentials()
         memo = Memo() if self.memo is None else self.memo  # outlasts a lost lease
         replica, started = secrets.token_hex(6), time.time()
-        with ExitStack() as ending:
+        with fixed_context(), ExitStack() as ending:
+            credentials = self._credentials()
             private = None if self.options.redis else ending.enter_context(RedisServer(unix=True))
             options = dataclasses.replace(self.options, redis=private.url) if private else self.options
             options = ending.enter_context(reporting(options))

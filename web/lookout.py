@@ -24,7 +24,9 @@ class RedisAway(OarlockError):
 
     @classmethod
     def over(cls, error: object) -> "RedisAway":
-        return cls(f"Redis does not answer: {str(error).rstrip('.')}.")
+        text = str(error).rstrip(".")
+        refused = isinstance(error, redis.ReadOnlyError) or text.startswith(("NOREPLICAS", "MISCONF"))
+        return cls(f"Redis {'refuses writes' if refused else 'does not answer'}: {text}.")
 
 
 class Lookout(Generic[T]):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from oarlock.common.errors import UsageError
-from oarlock.common.kube import kubeconfig as kubeconfigs
+from oarlock.common.kube import contexts
 from oarlock.common.kube.login import Login, as_file
 
 logger = logging.getLogger(__name__)
@@ -40,27 +40,10 @@ class Credentials:
     @classmethod
     def load(cls, kubeconfig: str | None = None) -> Self:
         """Use the given files, else those in KUBECONFIG, else the Pod's service account, else ~/.kube/config."""
-        named = kubeconfig or os.environ.get("KUBECONFIG")
-        if not named and (own := cls.of_pod()):
+        if not (kubeconfig or os.environ.get("KUBECONFIG")) and (own := cls.of_pod()):
             return own
-        names = named or "~/.kube/config"
-        paths = [Path(name).expanduser().absolute() for name in names.split(os.pathsep) if name]
-        paths = [path for path in paths if path.exists()]
-        if not paths:
-            raise UsageError(
-                f"There is no kubeconfig at {names}. Point KUBECONFIG at your cluster's, run in a Pod with a "
-                "service account token, or use `oarlock dev` for a throwaway cluster."
-            )
-        first = kubeconfigs.read(paths)
-
-        def read_again() -> Login:
-            login = kubeconfigs.read(paths)
-            if login.server != first.server:
-                # `kubectl config use-context` in another terminal must not move a running operator.
-                raise UsageError(f"the kubeconfig now points at {login.server}; restart to go there")
-            return login
-
-        return cls(first, read_again)
+        context = contexts.find(kubeconfig)
+        return cls(context.login(), context.login)
 
     @classmethod
     def of_pod(cls) -> Self | None:
@@ -118,6 +101,7 @@ class Credentials:
             configuration.api_key.update(BearerToken=login.authorization, authorization=login.authorization)
             configuration.refresh_api_key_hook = set_token
         client.Configuration.set_default(configuration)
+        contexts.bind_clients()
         self._installed = True
         return self
 

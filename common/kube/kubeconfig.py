@@ -7,16 +7,20 @@ where kubectl lets the first, and fails on UTF-16, an empty file or a second YAM
 
 import base64
 import binascii
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.login import Login
+from oarlock.common.logs import Outage
 from oarlock.common.resources import Json
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class _Entry:
         name = self.text(key)
         return str(self.file.path.parent / name) if name else None
 
+    def anchored(self) -> Json:
+        """The values, with absolute paths."""
+        keys = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+        return self.values | {key: path for key in keys if (path := self.path(key))}
+
     def pem(self, key: str) -> bytes | None:
         try:
             if data := self.text(f"{key}-data"):
@@ -52,20 +61,80 @@ class _Entry:
             raise UsageError(f"The {key} in {self.file.path} cannot be read ({error}). Correct it.") from None
 
 
-def read(paths: Sequence[Path]) -> Login:
-    """The login of the current context. As with kubectl, the first file to define a name wins."""
-    files = [_parse(path) for path in paths]
-    currents = (document.get("current-context") for file in files for document in file.documents)
-    current = next(filter(None, currents), None)
-    if current is None:
-        raise UsageError(
-            f"No current context is set in {', '.join(map(str, paths))}. Choose one with `kubectl config use-context`."
-        )
-    context = _find(files, "context", current)
+class _Entries(NamedTuple):
+    """A context, with the cluster and the user that it names."""
+
+    context: _Entry
+    cluster: _Entry
+    user: _Entry
+
+    @property
+    def server(self) -> str:
+        return (self.cluster.text("server") or "").rstrip("/")
+
+
+class Context:
+    """The context that is current in these files now. As with kubectl, the first file to define a name wins.
+
+    Its credentials follow the files, as they are rotated. Its name and its server never change.
+    """
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = list(paths)
+        files = [_parse(path) for path in paths]
+        currents = (document.get("current-context") for file in files for document in file.documents)
+        self.name = next(filter(None, currents), None)
+        if self.name is None:
+            raise UsageError(
+                f"No current context is set in {', '.join(map(str, paths))}."
+                " Choose one with `kubectl config use-context`."
+            )
+        self._entries = _entries(files, self.name)
+        self._outage = Outage(logger, "Keeping the kubeconfig's earlier content until the operator is restarted: %s")
+
+    def login(self) -> Login:
+        self.refresh()
+        return _login(self._entries)
+
+    def refresh(self) -> bool:
+        """Read the files again. If they no longer have this context, for the same server, returns False."""
+        try:
+            entries = _entries([_parse(path) for path in self.paths], self.name)
+            if entries.server != self._entries.server:
+                raise UsageError(f"The context {self.name!r} now leads to {entries.server}.")
+        except UsageError as error:
+            self._outage.report(error)
+            return False
+        self._outage.end()
+        self._entries = entries
+        return True
+
+    def document(self) -> Json:
+        """A kubeconfig of this context alone, as it was last read."""
+        context, cluster, user = self._entries
+        return _document(context.values, cluster.anchored(), user.anchored())
+
+
+def _entries(files: list[_File], name: Any) -> _Entries:
+    context = _find(files, "context", name)
     cluster = _find(files, "cluster", context.values.get("cluster"))
     user = _find(files, "user", context.values["user"]) if context.values.get("user") else _Entry({}, context.file)
+    return _Entries(context, cluster, user)
+
+
+def _document(context: Json, cluster: Json, user: Json) -> Json:
+    return {
+        "current-context": "only",
+        "contexts": [{"name": "only", "context": context | {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": cluster}],
+        "users": [{"name": "only", "user": user}],
+    }
+
+
+def _login(entries: _Entries) -> Login:
+    context, cluster, user = entries
     login = Login(
-        server=(cluster.text("server") or "").rstrip("/"),
+        server=entries.server,
         ca=cluster.pem("certificate-authority"),
         insecure=cluster.values.get("insecure-skip-tls-verify") is True,
         token=user.text("token"),
@@ -126,12 +195,7 @@ def _ask_plugin(login: Login, cluster: _Entry, user: _Entry) -> Login:
     cluster_values = {key: value for key, value in cluster.values.items() if key != "certificate-authority"}
     if login.ca:
         cluster_values["certificate-authority-data"] = base64.b64encode(login.ca).decode()
-    config = {
-        "current-context": "only",
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": cluster_values}],
-        "users": [{"name": "only", "user": user.values}],
-    }
+    config = _document({}, cluster_values, user.values)
     failure = f"The credential plugin in {user.file.path} gave no credentials. Log in again, and check with kubectl."
     result = Configuration()
     try:

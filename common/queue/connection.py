@@ -1,5 +1,6 @@
 """From a URL to a Redis client, and the checks that a server must pass before it holds the queue."""
 
+import functools
 import logging
 import os
 import re
@@ -57,6 +58,44 @@ class _Sentinels(Sentinel):
         raise MasterNotFoundError(f"the Sentinels know no working primary for {service_name!r}")
 
 
+class _Following:
+    """Mixed into a connection class, so that it follows an address to its new primary after a failover.
+
+    A demoted primary keeps its connections open. Once it has refused a write, every connection that this process had
+    by then is opened anew before its next use.
+    """
+
+    demotions = 0
+    _opened_after = 0
+
+    def connect(self, *args: Any, **kwargs: Any) -> Any:
+        """The pool calls this each time that it hands the connection out."""
+        base: Any = super()
+        if self._opened_after != _Following.demotions:
+            self._opened_after = _Following.demotions
+            base.disconnect()
+        return base.connect(*args, **kwargs)
+
+    def read_response(self, *args: Any, **kwargs: Any) -> Any:
+        base: Any = super()
+        try:
+            return base.read_response(*args, **kwargs)
+        except redis.ReadOnlyError:
+            _Following.demotions += 1  # not closed here: a pipeline has further replies to read
+            raise
+
+
+@functools.cache
+def _following(base: type) -> Any:
+    return type(base.__name__, (_Following, base), {})
+
+
+def _direct(**settings: Any) -> redis.Redis:
+    client = redis.Redis(**settings)
+    client.connection_pool.connection_class = _following(client.connection_pool.connection_class)
+    return client
+
+
 def connect(url: str, *, timeout: float = 3.0) -> redis.Redis:
     """Make a client that connects on first use, replies in bytes, and never resends a command.
 
@@ -89,10 +128,10 @@ def connect(url: str, *, timeout: float = 3.0) -> redis.Redis:
     if scheme == "unix":
         if parts["hosts"] or not path:
             raise _malformed("a socket's path must be absolute")
-        return redis.Redis(unix_socket_path=unquote(path), db=_database("", query), **login, **transport)
+        return _direct(unix_socket_path=unquote(path), db=_database("", query), **login, **transport)
     if not sentinel:
         host, port = _address(parts["hosts"], 6379)
-        return redis.Redis(host=host, port=port, db=_database(path, query), **login, **transport)
+        return _direct(host=host, port=port, db=_database(path, query), **login, **transport)
 
     service, _, database = path[1:].partition("/")
     if not service:
@@ -165,6 +204,7 @@ def _check(client: redis.Redis, where: str) -> None:
     if info.get("loading"):
         raise redis.BusyLoadingError("it is loading its data")
     if info.get("role") == "slave":
+        client.connection_pool.disconnect()  # the address may lead to the primary by the next try
         raise redis.ReadOnlyError("it is a read-only replica")
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         logger.warning(

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from oarlock.common.errors import UsageError
+from oarlock.common.kube.contexts import fixed_context
 from oarlock.host.supervision.child import STOP_SIGNALS, TICK, Child, Role
 from oarlock.host.supervision.renewal import Renewer
 
@@ -69,7 +70,7 @@ class Supervisor:
         `tend` is called on every tick, to look after a process that is not a child here, such as the private Redis.
         """
         gc.freeze()  # or each child's collector would copy the pages of every library imported so far
-        with self._catching_signals():
+        with fixed_context(), self._catching_signals():
             try:
                 while not self._stopping or self._living():
                     self._step()

@@ -15,7 +15,7 @@ class Relay:
 
     def __init__(self, target):
         url = urlsplit(getattr(target, "url", target))
-        self._target = (url.hostname, url.port)
+        self.lead_to(target)
         self.delay = 0.0  # seconds before each read is passed on
         self.chunk = 65536  # the most bytes in a write
         self.connections = 0
@@ -48,6 +48,11 @@ class Relay:
             self._stall_new = False
             for link in self._links:
                 link.flowing.set()
+
+    def lead_to(self, target):
+        """Send new connections to another server. The open ones stay where they are."""
+        url = urlsplit(getattr(target, "url", target))
+        self._target = (url.hostname, url.port)
 
     def cut(self):
         """Close the open connections, dropping whatever was held back."""
