@@ -7,7 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 _RESULTS = ("success", "idle", "waiting", "retrying", "failed", "error")
 _OUTCOMES = ("succeeded", "retrying", "failed", "ignored")
-_LIST_REASONS = ("start", "plan", "epoch", "expired", "missing")
+_LIST_REASONS = ("start", "plan", "epoch", "expired", "missing", "full", "audit")
+_FINDINGS = ("missing", "surplus", "gone", "version", "locked", "lane", "unqueued")
 
 
 class Metrics:
@@ -37,6 +38,7 @@ class Metrics:
 
         self.adds = self._counter("queue_adds", "New versions pushed into the queue.", "resource")
         self.relists = self._counter("relists", "Full lists of a kind.", "resource", "reason")
+        self.repairs = self._counter("audit_repairs", "Objects that Redis had wrong.", "resource", "finding")
         self.leader = self._gauge("watcher_leader", "1 for the active watcher, 0 for a standby.")
 
         self.starts = self._counter("process_starts", "Processes started, replacements included.", "role")
@@ -56,6 +58,8 @@ class Metrics:
     def expect_lists(self, kind: str) -> None:
         for reason in _LIST_REASONS:
             self.relists.labels(kind, reason)
+        for finding in _FINDINGS:
+            self.repairs.labels(kind, finding)
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"oarlock_{name}_total", text, labels, registry=self.registry)

@@ -91,6 +91,11 @@ class Plan:
     def by_kind(self) -> dict[str, PlannedKind]:
         return {kind.resource.id: kind for kind in self.kinds}
 
+    @property
+    def sharded(self) -> bool:
+        """Whether its workers own shards."""
+        return self.affinity != "none" or any(kind.daemons for kind in self.kinds)
+
     def encode(self) -> bytes:
         return orjson.dumps(asdict(self))
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import redis
@@ -19,7 +19,8 @@ from oarlock.common.plan import Plan
 from oarlock.common.queue.intake import Intake
 from oarlock.common.queue.store import Deposed, Store
 from oarlock.common.reports import Reporter
-from oarlock.common.threads import submit
+from oarlock.common.threads import in_thread, submit
+from oarlock.watcher.audit import Audit
 from oarlock.watcher.streams import Streams
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ class _Term:
     began: float
     reason: str  # why the next streams to start have to list
     roster_version: int | None = None  # the last that was followed
+    served: list[str] = field(default_factory=list)  # the lanes that its workers serve
     reported: float = 0.0
     rewound: bool = False
 
@@ -51,6 +53,7 @@ class Watcher:
         self._metrics = metrics
         self._intake = Intake(store, options.lease)
         self._streams = Streams(api, self._intake, metrics)
+        self._audit = Audit(api, store, self._intake, metrics, self._streams.running)
         self._term: _Term | None = None
         self._plans: tuple[Plan, ...] = ()  # the last live plans: the streams outlast a restart of all the workers
         self._standing_by = False
@@ -60,7 +63,7 @@ class Watcher:
         """Work until `stop` is set, then hand the lease to a standby."""
         warning = "Redis is failing, and the watcher will keep trying: %s"
         outage = Outage(logger, warning, "Redis works again", _REMIND_SECONDS)
-        with self._reporter, ExitStack() as ending:
+        with self._reporter, in_thread("audit", self._audit.run, patience=0), ExitStack() as ending:
             ending.callback(self._resign)
             while not stop.is_set():
                 try:
@@ -100,10 +103,12 @@ class Watcher:
             self._plans = tuple(roster.plans.values()) or self._plans
             # Requeue before `align` starts a new list, or the listed objects would be queued twice.
             self._while_renewing(partial(self._intake.follow, roster), stop)
-            term.roster_version = standing.roster_version
+            term.roster_version, term.served = standing.roster_version, roster.served_lanes()
         self._streams.align(self._plans, term.reason)
         if time.monotonic() - term.reported >= _REPORT_SECONDS:
             self._retire_scopes(term, stop)
+            if stranded := term.served and self._store.lanes().difference(term.served):
+                self._while_renewing(partial(self._intake.rehome, stranded, term.served[0]), stop)
             self._intake.report(self._streams.statuses(), self._streams.reached())
             self._intake.report_listed(self._streams.listed())
             term.reported = time.monotonic()

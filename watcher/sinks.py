@@ -4,9 +4,8 @@ import logging
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import orjson
-
 from oarlock.common.kube.api import Event
+from oarlock.common.kube.decoding import shallow
 from oarlock.common.metrics import Metrics
 from oarlock.common.queue.bodies import slim
 from oarlock.common.queue.intake import Intake, Push
@@ -25,9 +24,10 @@ class QueueSink:
         self._intake = intake
         self._adds = metrics.adds.labels(spec.resource.id)
         self._listing = 0
+        self.left_out = False  # since the last list began, Redis has had no room for a new object
 
     def begin_list(self) -> None:
-        self._listing = self._intake.begin_listing()
+        self._listing, self.left_out = self._intake.begin_listing(), False
 
     def add_page(self, items: Sequence[Json]) -> None:
         self._push([self._normalise(item, deleted=False) for item in items], self._listing)
@@ -41,25 +41,27 @@ class QueueSink:
 
     def _push(self, pushes: list[Push | None], listing: int | None) -> None:
         if items := [push for push in pushes if push]:
-            self._adds.inc(self._intake.push(self._spec.scope, items, listing=listing, indexed=self._spec.indexed))
+            pushed = self._intake.push(self._spec.scope, items, listing=listing, indexed=self._spec.indexed)
+            self._adds.inc(pushed.added)
+            self.left_out |= bool(pushed.left_out)
 
     def _normalise(self, body: Json, *, deleted: bool) -> Push | None:
+        body = shallow(body)
         spec, metadata = self._spec, body["metadata"]
         name = object_name(metadata.get("namespace"), metadata["name"])
         try:
             lane = spec.affinity.lane(body, daemons=spec.daemons)
             return Push(metadata["uid"], name, metadata["resourceVersion"], lane, slim(spec.resource, body), deleted)
         except KeyError as error:
-            problem = f"it has no metadata.{error.args[0]}"
-        except orjson.JSONEncodeError:
-            problem = "it is nested too deeply"
-        # One odd object must not block the rest of its kind.
-        logger.error("%s %s cannot be handled: %s", spec.resource.id, name, problem)
-        return None
+            # One odd object must not block the rest of its kind.
+            logger.error("%s %s cannot be handled: it has no metadata.%s", spec.resource.id, name, error.args[0])
+            return None
 
 
 class NamespaceSink:
     """Keeps the names of the namespaces, for `-n` globs to pick from."""
+
+    left_out = False
 
     def __init__(self) -> None:
         self.names: frozenset[str] | None = None  # None until they have been listed

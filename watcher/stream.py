@@ -2,20 +2,22 @@
 
 import enum
 import logging
+import math
 import random
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import redis
 
-from oarlock.common.kube.api import Api
+from oarlock.common.kube.api import WATCH_SECONDS, Api
 from oarlock.common.kube.connections import Cancel
+from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.errors import ApiError, Forbidden, Gone, NotFound
 from oarlock.common.metrics import Metrics
-from oarlock.common.queue.bodies import is_newer
+from oarlock.common.queue.bodies import is_older
 from oarlock.common.queue.intake import WatchStatus
 from oarlock.common.queue.store import Deposed
 from oarlock.watcher.sinks import Sink
@@ -32,6 +34,8 @@ _FULL_BATCH = 32
 _PAGE = 200  # objects; a parsed page is the most memory that the watcher needs
 _CHECK_SECONDS = 30.0
 _REMIND_SECONDS = 60.0
+_LONGEST_FULL_PAUSE = 30.0
+_FULL = "Redis is full, so new objects wait. Raise its maxmemory"
 
 
 class State(enum.Enum):
@@ -59,6 +63,7 @@ class Stream:
         self.state = State.LIST
         self.cursor = reached  # the sink has everything up to here, once `listed`
         self.listed = False
+        self.current_at = 0.0  # by the monotonic clock: the sink has all that happened before this time
         self._sink = sink
         self._api = api
         self._metrics = metrics
@@ -72,6 +77,9 @@ class Stream:
         self._failures = 0  # since a watch last brought something or ran its time
         self._error = ""
         self._logged_at = 0.0
+        self._list_at = math.inf  # by the monotonic clock: when to stop watching, and list
+        self._full_pause = 0.0  # the last wait for room in Redis
+        self._uninstalled = False  # the cluster has no such kind, and the sink has been told
 
     def start(self) -> None:
         self._thread.start()
@@ -84,6 +92,16 @@ class Stream:
         self._thread.join(seconds)
         return not self._thread.is_alive()
 
+    def list_again(self, reason: str, after: float = 0.0) -> None:
+        """Have the stream list, when its running watch ends."""
+        self._reason, self._list_at = reason, min(self._list_at, time.monotonic() + after)
+
+    @property
+    def healthy(self) -> bool:
+        """Whether it is watching, with nothing known to be missing from the sink."""
+        watching = self.state in (State.WATCH, State.CHECK) and self._list_at == math.inf
+        return watching and not (self._error or self.stopping)
+
     @property
     def stopping(self) -> bool:
         return self._cancel.is_set()
@@ -91,10 +109,10 @@ class Stream:
     @property
     def complete(self) -> bool:
         """Whether the sink has had all that there is, which is nothing while the CRD is missing."""
-        return self.listed or (self._reason == "missing" and bool(self._error))
+        return self.listed or self._uninstalled
 
     def status(self) -> WatchStatus:
-        error = self._error
+        error = self._error or (_FULL if self._sink.left_out else "")
         state = "failing" if error else "listing" if self.state is State.LIST else "watching"
         spec = self.spec
         return WatchStatus(spec.resource.id, spec.namespace, state, self._alive_at, error, spec.selector)
@@ -116,8 +134,9 @@ class Stream:
             self._reason = "expired"
             return State.LIST
         except NotFound:
-            self._fail(f"the cluster does not serve {self.spec.resource!r}; waiting for its CRD to be installed")
             self._reason = "missing"
+            with suppress(_Stopping, Deposed):
+                self._fail(self._see_to_missing())
             return State.LIST
         except Forbidden:
             verb = "watch" if state is State.WATCH else "list"
@@ -131,6 +150,7 @@ class Stream:
 
     def _list(self) -> State:
         spec, sink, version = self.spec, self._sink, ""
+        self._list_at = math.inf
         self._deliver(sink.begin_list)
         pages = self._api.pages(spec.resource, spec.namespace, selector=spec.selector, size=_PAGE, cancel=self._cancel)
         for items, version in pages:
@@ -140,18 +160,48 @@ class Stream:
             del items
         self._deliver(sink.end_list)
         self._metrics.relists.labels(spec.resource.id, self._reason).inc()
-        if not self.listed:
+        if not (self.listed or sink.left_out):
             logger.info("Watching %s", spec)
-        self.cursor, self.listed, self._checked_at = version, True, time.monotonic()
+        self.cursor, self._checked_at, self._uninstalled = version, time.monotonic(), False
+        if not sink.left_out:
+            self.listed, self._full_pause = True, 0.0
+        self._see_to_left_out()
         return State.WATCH
+
+    def _see_to_left_out(self) -> None:
+        """What a full Redis has left out needs another list. The watch goes on, as deletions are what makes room."""
+        if self._sink.left_out and self._list_at == math.inf:
+            if not self._full_pause:
+                logger.warning("Cannot take in all of %s: %s.", self.spec, _FULL)
+            self._full_pause = min(max(2 * self._full_pause, 1.0), _LONGEST_FULL_PAUSE)
+            self.list_again("full", self._full_pause)
+
+    def _see_to_missing(self) -> str:
+        """Say why the kind is not served. If no version of it is, its objects have gone with it."""
+        resource = self.spec.resource
+        if not self._uninstalled:
+            try:
+                versions = ", ".join(served.version for served in Discovery(self._api).versions_of(resource))
+            except ApiError as error:
+                return f"the cluster does not serve {resource!r}, and does not say why: {error}"
+            if versions:
+                return f"the cluster serves {resource.id} in {versions}, but the workers use {resource.version}"
+            self._deliver(self._sink.begin_list)
+            self._deliver(self._sink.end_list)
+            self._uninstalled = True
+        return f"the cluster does not serve {resource!r}; waiting for its CRD to be installed"
 
     def _watch(self) -> State:
         spec, started = self.spec, time.monotonic()
-        watch = self._api.watch(spec.resource, spec.namespace, self.cursor, selector=spec.selector, cancel=self._cancel)
+        seconds = max(round(min(self._list_at - started, WATCH_SECONDS)), 1)
+        watch = self._api.watch(
+            spec.resource, spec.namespace, self.cursor, selector=spec.selector, seconds=seconds, cancel=self._cancel
+        )
         with closing(watch):
             for events in watch:
                 if changes := [event for event in events if event.type != "BOOKMARK"]:
                     self._deliver(self._sink.add_events, changes)
+                    self._see_to_left_out()
                 if events:
                     self.cursor = events[-1].object["metadata"]["resourceVersion"]
                     self._failures = 0
@@ -160,7 +210,9 @@ class Stream:
         if time.monotonic() - started < _SHORTEST_WATCH:
             self._pause()
         else:
-            self._failures = 0
+            self._failures, self.current_at = 0, started
+        if time.monotonic() >= self._list_at:
+            return State.LIST
         return State.CHECK if time.monotonic() - self._checked_at > _CHECK_SECONDS else State.WATCH
 
     def _gather(self, count: int) -> None:
@@ -177,7 +229,7 @@ class Stream:
 
     def _is_behind(self, version: str) -> bool:
         """Whether a list, which is always read fresh, is older than what we have seen."""
-        if version.isdigit() and self.cursor.isdigit() and is_newer(self.cursor, version):
+        if is_older(version, self.cursor):
             logger.warning(
                 "The version of %s has gone back from %s to %s, as after a restore of etcd",
                 *(self.spec, self.cursor, version),

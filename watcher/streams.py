@@ -68,6 +68,10 @@ class Streams:
             unsettled += map(Scope, self._globbed)
         return [s for s in scopes if s not in wanted and not any(overlap(s, other) for other in unsettled)]
 
+    def running(self) -> list[Stream]:
+        """The streams that fill the queue. Any thread may ask."""
+        return list(self._running.copy().values())
+
     def statuses(self) -> list[WatchStatus]:
         statuses = [stream.status() for stream in self._all()]
         return sorted(statuses, key=lambda status: (status.kind, status.namespace))

@@ -14,7 +14,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.kube import errors
 from oarlock.common.kube.connections import BROKEN, Cancel, Connection, Pool
 from oarlock.common.kube.credentials import Credentials
-from oarlock.common.kube.decoding import decode_shared
+from oarlock.common.kube.decoding import decode, shallow
 from oarlock.common.kube.errors import ApiError, NotFound, NotServed, Unreachable
 from oarlock.common.kube.login import Login
 from oarlock.common.metrics import Metrics
@@ -109,7 +109,8 @@ class Api:
         if timeout is None:
             timeout = _SLOW_WRITE_SECONDS if method != "GET" and path in self._slow_writes else _CALL_SECONDS
         query = params if isinstance(params, str) else urlencode(params)
-        return self._fetch(_Call(method, path, query, timeout, data, content_type, accept or _JSON))
+        reply = self._fetch(_Call(method, path, query, timeout, data, content_type, accept or _JSON))
+        return shallow(reply) if "uid" in reply.get("metadata", ()) else reply
 
     def get(self, resource: Resource, namespace: str | None, name: str) -> Json | None:
         """The object, or None if the API server says that no object has this name. May raise `NotServed`."""
@@ -135,7 +136,7 @@ class Api:
     def objects(self, resource: Resource, namespace: str | None, *, selector: str = "") -> Iterator[Json]:
         """Yield the objects of one consistent list."""
         for items, _ in self.pages(resource, namespace, selector=selector):
-            yield from items
+            yield from map(shallow, items)
 
     def pages(
         self,
@@ -153,7 +154,7 @@ class Api:
         while True:
             try:
                 call = _Call("GET", resource.path(namespace), urlencode(params), timeout, accept=accept, cancel=cancel)
-                page = self._fetch(call, decode_shared)
+                page = self._fetch(call)
             except Unreachable as error:
                 # With a selector the server may have to read a whole large kind to fill one page.
                 if timeout != _CALL_SECONDS or not isinstance(error.__cause__, TimeoutError):
@@ -198,7 +199,7 @@ class Api:
             unfinished = b""
             for data in connection.read_body():
                 *lines, unfinished = (unfinished + data).split(b"\n")
-                events = [Event(raw["type"], raw["object"]) for raw in map(decode_shared, filter(None, lines))]
+                events = [Event(raw["type"], raw["object"]) for raw in map(decode, filter(None, lines))]
                 failure = next((index for index, event in enumerate(events) if event.type == "ERROR"), None)
                 if events[:failure]:
                     yield events[:failure]
@@ -211,7 +212,7 @@ class Api:
         finally:
             self._give_back(call, pool, connection)
 
-    def _fetch(self, call: _Call, decode: Callable[[bytes], Any] = orjson.loads) -> Json:
+    def _fetch(self, call: _Call) -> Json:
         _, _, data = self._perform(call)
         if call.method != "GET":
             self._slow_writes.discard(call.path)

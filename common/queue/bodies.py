@@ -7,7 +7,7 @@ import orjson
 
 from oarlock.common.resources import Json, Resource
 
-_IDENTITY = ("name", "namespace", "uid", "resourceVersion")
+_IDENTITY = ("name", "namespace", "uid", "resourceVersion", "labels")
 
 # A zlib dictionary of the text in most objects and notes. It is part of the layout: no byte of it may change.
 _DICTIONARY = (
@@ -25,7 +25,7 @@ _DICTIONARY = (
 
 
 def slim(resource: Resource, body: Json) -> bytes:
-    """The body without `managedFields`. Of a Secret only its identity, since even its annotations can hold the data."""
+    """The body without `managedFields`. Of a Secret only its identity and labels: annotations can hold its data."""
     metadata = body["metadata"]
     if resource.secret:
         identity = {name: metadata[name] for name in _IDENTITY if name in metadata}
@@ -33,6 +33,13 @@ def slim(resource: Resource, body: Json) -> bytes:
     if "managedFields" in metadata:
         body = {**body, "metadata": {name: value for name, value in metadata.items() if name != "managedFields"}}
     return orjson.dumps(body)
+
+
+def placeholder(key: str, name: str, version: str) -> bytes:
+    """In place of a body that is lost or damaged. It is in no version of its kind, so readers fetch the object."""
+    namespace, _, name = name.rpartition("/")
+    identity = {"name": name, "uid": key.partition("/")[2], "resourceVersion": version}
+    return orjson.dumps({"apiVersion": "", "metadata": identity | ({"namespace": namespace} if namespace else {})})
 
 
 def pack(body: bytes, notes: bytes) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import orjson
 
 from oarlock.common.plan import Plan
-from oarlock.common.queue.bodies import is_newer, pack, unpack
+from oarlock.common.queue.bodies import pack, placeholder, unpack
 from oarlock.common.queue.keys import kind_of
 from oarlock.common.queue.marks import Marks
 from oarlock.common.queue.roster import Member
@@ -38,6 +38,7 @@ class Claim:
     @classmethod
     def decode(cls, row: list[Any]) -> Self:
         key, token, name, lane, band, version, body, packed, notes, marks, crashes, waited, changed = row
+        body, notes = unpack(body, packed, notes)
         return cls(
             key.decode(),
             token.decode(),
@@ -45,7 +46,8 @@ class Claim:
             lane.decode(),
             band.decode(),
             version.decode(),
-            *unpack(body, packed, notes),
+            body or placeholder(key.decode(), name.decode(), version.decode()),
+            notes,
             Marks(marks.decode().split("\n")[:-1]),
             crashes,
             waited / 1000,
@@ -80,7 +82,7 @@ class Release:
     @property
     def fetched(self) -> bool:
         """Whether `body` is to replace the claimed body."""
-        return bool(self.body) and not is_newer(self.claim.version, self.version)
+        return bool(self.body)
 
     def packed(self) -> bytes:
         return b"" if self.untouched else pack(self.body if self.fetched else self.claim.body, self.notes)
@@ -89,6 +91,7 @@ class Release:
         fields = {
             "key": self.claim.key,
             "token": self.claim.token,
+            "claimed": self.claim.version,
             "version": self.version,
             "fetched": self.fetched,
             "packs": self.version if self.fetched else self.claim.version,

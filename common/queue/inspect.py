@@ -74,10 +74,8 @@ class Fleet:
     def shards(self) -> tuple[int, int]:
         """How many shards have a live owner, and how many the operator needs."""
         plans = self.roster.plans.values()
-        if any(plan.affinity == "single" for plan in plans):
-            needed = 1
-        else:
-            needed = SHARDS * any(plan.affinity != "none" or any(k.daemons for k in plan.kinds) for plan in plans)
+        single = any(plan.affinity == "single" for plan in plans)
+        needed = 1 if single else SHARDS * any(plan.sharded for plan in plans)
         owned = sum(owner in self.members for owner in self.roster.shards.values())
         return owned, max(owned, needed)
 
@@ -204,7 +202,7 @@ def trouble_of(store: Store, key: str) -> Trouble | None:
 
 def due_times(store: Store) -> dict[str, float]:
     """When each queued object is first due, by key. An object that is in a pass and not queued has the time 0."""
-    lanes = [lane.decode() for lane in store.redis.zrange(store.keys.lanes, 0, -1)]
+    lanes = list(store.lanes())
     with store.redis.pipeline() as pipe:
         pipe.zrange(store.keys.running, 0, -1)
         for queue in _queues(store, lanes):

@@ -1,17 +1,18 @@
 """The watcher's side of the queue."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
+import redis
 
 from oarlock.common.identity import process_id
 from oarlock.common.queue.keys import Scope
 from oarlock.common.queue.roster import Roster
-from oarlock.common.queue.store import BATCH, Store
+from oarlock.common.queue.store import BATCH, WHEN_FULL, Store
 
 
 class Push(NamedTuple):
@@ -23,6 +24,27 @@ class Push(NamedTuple):
     lane: str
     body: bytes  # see `slim`
     deleted: bool = False
+
+
+class Pushed(NamedTuple):
+    added: int  # new versions
+    left_out: int  # new objects for which Redis had no room
+
+
+class Listed(NamedTuple):
+    """What a list has shown of one object. With only a UID, the list lacked the object."""
+
+    uid: str
+    name: str = ""
+    version: str = ""
+    lane: str = ""  # if the metadata tell it
+
+
+class Finding(NamedTuple):
+    """How Redis disagrees with a list about one object."""
+
+    what: str  # see lua/audit.lua
+    version: str  # the one in Redis
 
 
 class Standing(NamedTuple):
@@ -87,14 +109,15 @@ class Intake:
     def begin_listing(self) -> int:
         return int(self._run("note", listing=True))
 
-    def push(self, scope: Scope, items: Sequence[Push], *, listing: int | None = None, indexed: bool = False) -> int:
-        """Store and queue these objects, in order. Returns how many were new versions."""
+    def push(self, scope: Scope, items: Sequence[Push], *, listing: int | None = None, indexed: bool = False) -> Pushed:
+        """Store and queue these objects, in order."""
         rows = [(item.uid, item.name, item.version, item.lane, item.deleted) for item in items]
         bodies = [item.body for item in items]
-        added = self._run(
-            "push", bodies, kind=scope.kind, scope=str(scope), listing=listing, indexed=int(indexed), items=rows
-        )
-        return int(added)
+        args = {"kind": scope.kind, "scope": str(scope), "listing": listing, "indexed": int(indexed), "items": rows}
+        try:
+            return Pushed(*self._run("push", bodies, **args))
+        except redis.OutOfMemoryError:
+            return Pushed(*self._run(f"push{WHEN_FULL}", bodies, full=True, **args))
 
     def sweep(self, scope: Scope, listing: int) -> None:
         """After a complete list, have workers look at each object that the list lacked."""
@@ -112,6 +135,20 @@ class Intake:
                 for keys in store.members(scope):
                     store.wake(keys, band="resync", lanes=changed)
             self._run("note", assignments=changed)
+
+    def rehome(self, lanes: Iterable[str], fallback: str) -> None:
+        """Move the objects that are queued in these lanes, which nobody serves, to their own lane or the `fallback`."""
+        for lane in lanes:
+            while self._run("rehome", lane=lane, fallback=fallback, limit=BATCH) == BATCH:
+                pass
+
+    def audit(
+        self, scope: Scope, items: Sequence[Listed], served: Sequence[str], *, mend: bool = False
+    ) -> dict[str, Finding]:
+        """The disagreements, by UID. `mend` queues those objects; a wrong body or name is left to the next list."""
+        lanes: dict[str, Any] = {"served": dict.fromkeys(served, True), "fallback": served[0]} if served else {}
+        rows = self._run("audit", kind=scope.kind, scope=str(scope), items=list(map(tuple, items)), mend=mend, **lanes)
+        return {uid.decode(): Finding(what.decode(), version.decode()) for uid, what, version in rows}
 
     def report(self, watches: Sequence[WatchStatus], reached: Mapping[str, str]) -> None:
         """Publish how the watches are doing, for one lease, and the newest version seen of each kind."""

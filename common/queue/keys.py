@@ -62,6 +62,7 @@ class Keys:
     plans: str = "plans"  # hash: plan id -> Plan, in JSON
     shards: str = "shards"  # hash: shard -> worker
     acquired: str = "tenures"  # hash: shard -> when its owner took it
+    deaths: str = "deaths"  # hash: shard -> when an owner of it last died
     generations: str = "generations"  # hash: plan id -> `since` of the newest worker when its generation began
     assignments: str = "stamps"  # hash: lane -> who served it when its objects were last requeued
 

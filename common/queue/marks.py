@@ -47,6 +47,8 @@ class Marks(frozenset[str]):
         self.dead = "dead" in self  # a GET has confirmed that it is gone
         self.pinned = "pinned" in self  # it has daemons running
         self.moving = "moving" in self  # it changes lanes once its daemons have stopped
+        self.preceded = "preceded" in self  # an earlier object of its name has yet to be seen out
+        self.died: float | None = None  # seconds since a process that had its shard last died, if it is pinned
 
         # What the watcher has found.
         self.held: list[str] = []  # versions that Redis held when a list had an older one, as after a restore of etcd
@@ -67,6 +69,8 @@ class Marks(frozenset[str]):
             if name == "interrupted":
                 serial, _, handler = detail.partition(":")
                 self.interrupted = Interruption(int(serial), handler)
+            elif name == "died":
+                self.died = int(detail) / 1000
             elif name == "held":
                 self.held.append(detail)
             elif name == "overran":

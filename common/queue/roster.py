@@ -7,7 +7,8 @@ from typing import Self
 import orjson
 
 from oarlock.common.kube.namespaces import matches
-from oarlock.common.plan import ANY_LANE, SHARDS, Plan
+from oarlock.common.plan import ANY_LANE, SHARDS, SINGLE_SHARD, Plan
+from oarlock.common.queue.keys import plan_lane
 
 
 @dataclass(frozen=True)
@@ -96,17 +97,22 @@ class Roster:
             assignments[ANY_LANE] = " ".join(f"{plan}:{self.generation(ANY_LANE, plan)}" for plan in plans)
         return assignments
 
+    def served_lanes(self) -> list[str]:
+        """The lanes that a worker serves or is about to, or none without a plan. Any object may go in the first."""
+        plans = self.plans.values()
+        if not plans:
+            return []
+        single = [plan.affinity == "single" for plan in plans if plan.sharded]
+        shards = [] if not single else [SINGLE_SHARD] if all(single) else map(str, range(SHARDS))
+        return list(dict.fromkeys([*shards, ANY_LANE, *self.shards, *map(plan_lane, self.plans)]))
+
     def _working_plans(self) -> dict[str, Plan]:
         working = {member.plan for member in self.members.values() if member.role == "worker"}
         return {id: plan for id, plan in self.plans.items() if id in working}
 
     def _sharded_plans(self) -> set[str]:
         """The plans whose workers own shards. A shard mixes kinds, so plans that serve every kind are preferred."""
-        plans = {
-            id: plan
-            for id, plan in self._working_plans().items()
-            if plan.affinity != "none" or any(kind.daemons for kind in plan.kinds)
-        }
+        plans = {id: plan for id, plan in self._working_plans().items() if plan.sharded}
         kinds = {kind for plan in plans.values() for kind in plan.by_kind}
         return set(plans).intersection(*map(self.servers, kinds)) or set(list(plans)[-1:])
 

@@ -15,6 +15,7 @@ from oarlock.common.queue.roster import Roster
 from oarlock.common.resources import Json
 
 BATCH = 500
+WHEN_FULL = " when full"  # after "push": the same script, which a full Redis runs too
 
 
 class EpochChanged(OarlockError):
@@ -64,7 +65,7 @@ class Store:
         )
 
     def source(self, script: str) -> str:
-        # With its memory full, Redis refuses pushes and lets the workers carry on, which is what frees memory.
+        # With its memory full, Redis refuses only new objects. All else goes on, which is what frees memory.
         flags = "" if script == "push" else " flags=allow-oom"
         keys = ", ".join(f"{field} = {_quoted(name)}" for field, name in vars(self.keys).items())
         folder = files(__package__) / "lua"
@@ -74,7 +75,7 @@ class Store:
                 f"local K, BANDS, FORMAT = {{{keys}}}, {{{', '.join(map(_quoted, BANDS))}}}, {FORMAT}",
                 f"local RECORD_ANNOTATION = {_quoted(f'{self.operator}.oarlock.dev/progress')}",
                 "" if script == "doing" else (folder / "prelude.lua").read_text(),
-                (folder / f"{script}.lua").read_text(),
+                (folder / f"{script.removesuffix(WHEN_FULL)}.lua").read_text(),
             ]
         )
 
@@ -90,6 +91,10 @@ class Store:
         """The roster's assignments for which the watcher has yet to requeue the lane's objects."""
         applied = self.redis.hgetall(self.keys.assignments)
         return {lane: new for lane, new in roster.assignments().items() if applied.get(lane.encode()) != new.encode()}
+
+    def lanes(self) -> set[str]:
+        """The lanes in which objects may be queued."""
+        return {lane.decode() for lane in self.redis.zrange(self.keys.lanes, 0, -1)}
 
     def scopes(self) -> list[Scope]:
         return [Scope(*scope.decode().split("/", 1)) for scope in self.redis.smembers(self.keys.scopes)]

@@ -45,6 +45,7 @@ class HttpRelay:
         self.requests = []
         self.watch_delay = 0.0  # how far watch streams lag behind
         self.before = None  # called with each Request before it is forwarded; it may block, or edit the object
+        self.inward = self.outward = lambda data: data  # edit the bytes of requests, and of replies
         self._cluster = cluster
         self._tls = ssl.create_default_context(cafile=cluster.authority.certificate)
         self._tls.load_cert_chain(*cluster.admin)
@@ -137,14 +138,15 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         fault = self.relay._fault_for(request)
         if fault and not fault.after:
             return self._fail(request, fault)
-        self.upstream.request(self.command, self.path, data or None, _end_to_end(self.headers))
+        path = self.relay.inward(self.path.encode()).decode()
+        self.upstream.request(self.command, path, self.relay.inward(data) or None, _end_to_end(self.headers))
         reply = self.upstream.getresponse()
         if fault:
             self.upstream.close()
             return self._fail(request, fault)
         if request.watch and reply.status == 200:
             return self._stream(request, reply)
-        return self._answer(request, reply.status, _end_to_end(reply.headers), reply.read())
+        return self._answer(request, reply.status, _end_to_end(reply.headers), self.relay.outward(reply.read()))
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward
 
@@ -190,6 +192,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.relay._flowing.wait()
             if data is None:
                 raise ConnectionError("the watch broke")
+            data = self.relay.outward(data)
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         self.watching = False
 

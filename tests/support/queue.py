@@ -46,7 +46,7 @@ class Bench:
 
     def push(self, uid, version, *, deleted=False, listing=None, lane="any", name=None, body=None):
         item = Push(uid, name or uid, str(version), lane, body or body_at(version), deleted)
-        return self.intake.push(SCOPE, [item], listing=listing)
+        return self.intake.push(SCOPE, [item], listing=listing).added
 
     def advance(self, seconds, *renewed):
         """Let time pass, in which only these workers keep their leases."""

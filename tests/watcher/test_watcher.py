@@ -1,6 +1,5 @@
 """The watcher between a real API server and a real Redis, with a published plan in place of workers."""
 
-import threading
 import time
 from dataclasses import replace
 
@@ -9,8 +8,7 @@ import pytest
 
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
-from oarlock.common.metrics import Metrics
-from oarlock.common.options import Options
+from oarlock.common.kube.decoding import was_cut
 from oarlock.common.plan import Plan, PlannedKind
 from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.connection import connect
@@ -19,34 +17,12 @@ from oarlock.common.queue.leases import Leases
 from oarlock.common.queue.roster import Member
 from oarlock.common.queue.store import Store
 from oarlock.sandbox.cluster import Cluster
-from oarlock.watcher.service import Watcher
 from support import Kube, Relay, consistently, eventually, unique
+from support.watching import Running
 
 
 def kind_id(kind):
     return f"{kind.plural}.{kind.group}".rstrip(".")
-
-
-class Running:
-    def __init__(self, store, credentials):
-        self.metrics, self._stop = Metrics(), threading.Event()
-        self._api = Api(credentials)
-        watcher = Watcher(Options(store.operator, "", lease=2), self._api, store, self.metrics)
-        self._thread = threading.Thread(target=watcher.run, args=(self._stop,))
-        self._thread.start()
-
-    def stop(self):
-        self._stop.set()
-        self._thread.join()
-        self._api.close()
-
-    @property
-    def leads(self):
-        return self.metrics.registry.get_sample_value("oarlock_watcher_leader") == 1
-
-    def lists(self, reason=None):
-        samples = self.metrics.relists.collect()[0].samples
-        return sum(s.value for s in samples if s.name.endswith("_total") and reason in (None, s.labels["reason"]))
 
 
 class Rig:
@@ -131,7 +107,7 @@ def test_objects_are_listed_then_followed(rig, maps, crd):
     assert watcher.lists() == 2
 
 
-def test_only_a_secrets_identity_reaches_redis_but_its_labels_choose_the_lane(rig, kube, namespace):
+def test_only_a_secrets_identity_and_labels_reach_redis(rig, kube, namespace):
     secrets = kube.kind("v1", "Secret", namespace)
     rig.publish(secrets, affinity="label:team")
     rig.start()
@@ -140,13 +116,13 @@ def test_only_a_secrets_identity_reaches_redis_but_its_labels_choose_the_lane(ri
     body = rig.body(secrets, "a")
     assert (set(body), set(body["metadata"])) == (
         {"apiVersion", "kind", "metadata"},
-        {"name", "namespace", "uid", "resourceVersion"},
+        {"name", "namespace", "uid", "resourceVersion", "labels"},
     )
     assert len({claim.lane for claim in rig.claims(*map(str, range(64))).values()}) == 1
 
 
 @pytest.mark.parametrize("depth", [300, 1500])
-def test_an_object_that_cannot_be_stored_holds_up_no_other(rig, crd, cluster, caplog, depth):
+def test_an_object_that_is_too_deep_is_stored_cut_and_holds_up_no_other(rig, crd, cluster, depth):
     widgets, api = crd(), Api(Credentials.load(str(cluster.kubeconfig)))
 
     def create_deep(name):
@@ -162,8 +138,7 @@ def test_an_object_that_cannot_be_stored_holds_up_no_other(rig, crd, cluster, ca
     rig.wait_for(widgets, widgets.create("a"))
     create_deep("watched")
     rig.wait_for(widgets, widgets.create("b"))
-    assert "/listed cannot be handled: it is nested too deeply" in caplog.text
-    assert "/watched cannot be handled: it is nested too deeply" in caplog.text
+    assert [was_cut(rig.body(widgets, name)) for name in ("listed", "watched", "a")] == [True, True, False]
 
 
 def test_a_standby_takes_over(rig, maps):
@@ -331,16 +306,17 @@ def test_a_wiped_redis_is_filled_again(rig, redis_server, maps, how):
     rig.wait_for(maps, during)
 
 
-def test_nothing_is_lost_while_redis_is_full(rig, maps, caplog):
+def test_nothing_is_lost_while_redis_is_full(rig, maps):
     rig.publish(maps)
     watcher = rig.start()
     rig.wait_for(maps, maps.create("a"))
     eventually(watcher.lists)
     rig.store.redis.config_set("maxmemory", 1)
     refused = [maps.create(name) for name in "bc"]
-    eventually(lambda: "Redis does not take its changes" in caplog.text)
+    eventually(lambda: "Redis is full, so new objects wait" in rig.error(maps))
+    rig.wait_for(maps, maps.patch("a", data={"known": "objects go on"}))
     assert not rig.body(maps, "b")
     rig.store.redis.config_set("maxmemory", 0)
     for body in refused:
         rig.wait_for(maps, body)
-    assert watcher.lists() == 1
+    eventually(lambda: not rig.error(maps))

@@ -3,15 +3,17 @@
 import logging
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import cache, partial
 
 import redis
 
 from oarlock.common.errors import OarlockError
-from oarlock.common.kube.errors import ApiError
+from oarlock.common.kube.errors import ApiError, NotServed
 from oarlock.common.kube.namespaces import matches
 from oarlock.common.plan import PlannedKind
 from oarlock.common.queue.feed import Feed, Incomplete
+from oarlock.common.queue.keys import kind_of
 from oarlock.common.resources import Json
 from oarlock.workers.indices.indexer import Indexer
 from oarlock.workers.program.kinds import Kind
@@ -59,7 +61,7 @@ class Follower:
     def notice(self, key: str, body: Json) -> None:
         """A pass has got this body from the API server, perhaps ahead of the watcher."""
         if key in self._indexer.versions and self._indexer.lacks(key, body):
-            self._indexer.put(self._kind_of(key), key, body, only_known=True)
+            self._indexer.notice(self._kind_of(key), key, body)
 
     def close(self) -> None:
         with self._progress:
@@ -74,6 +76,8 @@ class Follower:
                 complain_at = time.monotonic() + _QUIET
                 self._feed.wait(self._position, _BLOCK)
             except Exception as error:
+                if isinstance(error, NotServed):
+                    self._program.catalog.doubt()
                 if time.monotonic() >= complain_at and not self._closed.is_set():
                     complain_at = time.monotonic() + _REMIND
                     trace = not isinstance(error, Incomplete | ApiError | redis.RedisError)
@@ -87,7 +91,7 @@ class Follower:
         return {id: kind for id, kind in self._program.catalog.plan.by_kind.items() if kind.indexed}
 
     def _kind_of(self, key: str) -> Kind:
-        return self._program.catalog.kinds[key.partition("/")[0]]
+        return self._program.catalog.kinds[kind_of(key)]
 
     def _round(self) -> None:
         self._begun += 1
@@ -111,7 +115,7 @@ class Follower:
             if not keys:
                 logger.info("The indices have fallen too far behind, and are built again.")
                 return False
-            self._read(epoch, [key for key in dict.fromkeys(keys) if key.partition("/")[0] in self._kinds])
+            self._read(epoch, [key for key in dict.fromkeys(keys) if kind_of(key) in self._kinds])
             with self._progress:
                 self._position += len(keys)
                 self._progress.notify_all()
@@ -123,44 +127,47 @@ class Follower:
         seen: set[str] = set()
         for scope in self._store.scopes():
             if scope.kind in kinds and matches(self._program.options.namespaces, scope.namespace):
-                whole = self._list_secrets(kinds[scope.kind], scope.namespace)
+                kind, before = kinds[scope.kind], self._kinds.get(scope.kind)
+                listed = cache(partial(self._list, kind, scope.namespace))
                 for keys in self._store.members(scope):
-                    self._read(epoch, keys, whole=whole)
+                    self._read(epoch, keys, force=bool(before and before.version != kind.version), listed=listed)
                     seen.update(keys)
         # One that was missed may only have gone from one scope to another, so each is looked up.
         self._read(epoch, self._indexer.versions.copy().keys() - seen)
 
-    def _list_secrets(self, kind: PlannedKind, namespace: str) -> dict[str, Json]:
-        """Redis has only their identity. One list saves a GET for each."""
-        if not kind.resource.secret:
-            return {}
-        pages = self._program.api.pages(kind.resource, namespace, selector=kind.selector)
-        return {item["metadata"]["uid"]: item for items, _ in pages for item in items}
+    def _list(self, kind: PlannedKind, namespace: str) -> dict[str, Json]:
+        """For objects whose bodies in Redis will not do. One list saves a GET for each."""
+        bodies = self._program.api.objects(kind.resource, namespace, selector=kind.selector)
+        return {body["metadata"]["uid"]: body for body in bodies}
 
     def _read(
-        self, epoch: str, keys: Collection[str], *, force: bool = False, whole: dict[str, Json] | None = None
+        self, epoch: str, keys: Collection[str], *, force: bool = False, listed: Callable[[], dict[str, Json]] = dict
     ) -> None:
         """Bring these objects up to what Redis has."""
-        bodies = self._store.bodies(keys)
+        bodies, wanted, indexer = self._store.bodies(keys), self._wanted(), self._indexer
         if self._feed.head()[0] != epoch:
             raise Incomplete("Redis has been emptied or replaced.")
         for key, body in zip(keys, bodies, strict=True):
-            if body is None or not matches(self._program.options.namespaces, body["metadata"].get("namespace")):
-                self._indexer.remove(key)
+            namespace = body["metadata"].get("namespace") if body else None
+            if body is None or kind_of(key) not in wanted or not matches(self._program.options.namespaces, namespace):
+                indexer.remove(key)
                 continue
-            # After a restore of etcd, the truth has a lower version than what was indexed.
-            rewound = epoch != self._epoch and body["metadata"]["resourceVersion"] != self._indexer.versions.get(key)
-            if force or rewound or self._indexer.lacks(key, body):
+            version = body["metadata"]["resourceVersion"]
+            # What was ahead of an earlier epoch may have been undone by a restore of etcd.
+            forced = force or (epoch != self._epoch and version != indexer.versions.get(key))
+            if forced or indexer.differs(key, body):
                 kind = self._kind_of(key)
-                full = self._whole_secret(kind, body, whole or {}) if kind.resource.secret else body
-                if full:
-                    self._indexer.put(kind, key, full, force=force or rewound)
+                if whole := self._whole(kind, body, listed):
+                    indexer.put(kind, key, whole, ahead=whole["metadata"]["resourceVersion"] != version, force=forced)
                 else:
-                    self._indexer.remove(key)
+                    indexer.remove(key)
 
-    def _whole_secret(self, kind: Kind, identity: Json, listed: dict[str, Json]) -> Json | None:
-        metadata = identity["metadata"]
-        body = listed.get(metadata["uid"])
+    def _whole(self, kind: Kind, stored: Json, listed: Callable[[], dict[str, Json]]) -> Json | None:
+        """Redis has only the identity of a Secret, and may have any object in another version of its kind."""
+        if not kind.resource.secret and stored["apiVersion"] == kind.resource.api_version:
+            return stored
+        metadata = stored["metadata"]
+        body = listed().get(metadata["uid"])
         if body is None or body["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
             body = self._program.api.get_again(kind.resource, metadata)
         if body:

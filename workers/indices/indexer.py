@@ -22,18 +22,34 @@ class Indexer:
 
     def __init__(self, program: Program) -> None:
         self.versions: dict[str, str] = {}  # key -> the version that was indexed
+        self._ahead: set[str] = set()  # the keys whose version came from the API server, before Redis had it
         self._program = program
         self._failures: dict[str, dict[str, Entry]] = {}  # key -> index -> why the object is left out
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def lacks(self, key: str, body: Json) -> bool:
         return is_newer(body["metadata"]["resourceVersion"], self.versions.get(key, ""))
 
-    def put(self, kind: Kind, key: str, body: Json, *, force: bool = False, only_known: bool = False) -> None:
-        """Index an object, if this version is newer than the last."""
+    def differs(self, key: str, stored: Json) -> bool:
+        """Whether Redis's body is to replace what was indexed. After a restore of etcd, that can be an older one."""
         with self._lock:
-            if (only_known and key not in self.versions) or not (force or self.lacks(key, body)):
+            if stored["metadata"]["resourceVersion"] == self.versions.get(key):
+                self._ahead.discard(key)
+                return False
+            return key not in self._ahead or self.lacks(key, stored)
+
+    def notice(self, kind: Kind, key: str, live: Json) -> None:
+        """Index a body from the API server, if the object is indexed and the body is newer."""
+        with self._lock:
+            if key in self.versions and self.lacks(key, live):
+                self.put(kind, key, live, ahead=True)
+
+    def put(self, kind: Kind, key: str, body: Json, *, ahead: bool, force: bool = True) -> None:
+        """Index an object. `ahead` says that Redis does not have this version yet."""
+        with self._lock:
+            if not (force or self.differs(key, body)):  # a pass has come between
                 return
+            (self._ahead.add if ahead else self._ahead.discard)(key)
             handlers = kind.of(Trigger.INDEX)
             for id in dict.fromkeys(handler.id for handler in handlers):
                 self._update(kind, key, body, [handler for handler in handlers if handler.id == id])
@@ -42,6 +58,7 @@ class Indexer:
     def remove(self, key: str) -> None:
         with self._lock:
             self._failures.pop(key, None)
+            self._ahead.discard(key)
             if self.versions.pop(key, None):
                 for table in self._program.indices.tables.values():
                     table.remove(key)

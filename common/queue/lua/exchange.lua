@@ -34,6 +34,7 @@ local function forget(key, o, gone)
   local names = K.names .. kind_of(key)
   if call('HGET', names, o.name) == key then call('HDEL', names, o.name) end
   call('DEL', K.object .. key)
+  if o.successor then wake(o.successor, 'fresh') end
   if not gone then
     -- The object only left the selector. A lagging watch may yet bring it back, in a state from before our last write.
     call('HSET', K.object .. key, 'marks', 'stale\n')
@@ -42,9 +43,8 @@ local function forget(key, o, gone)
 end
 
 -- The fields of the object's hash that a release sets, and the fields that it deletes.
-local function outcome(r, o, packed, behind)
+local function outcome(r, o, packed, behind, latest)
   local set, drop = {'checked', epoch.id}, {'notes'}
-  local latest = not newer(o.version, r.packs)
   -- With no `body`, `packed` is all that Redis has of the latest version.
   if latest or call('HEXISTS', K.object .. r.key, 'body') == 1 then append(set, 'packed', packed) end
   -- A push that took the version back (an etcd restore) has woken the object. Only a fetched body overrules that push.
@@ -54,6 +54,8 @@ local function outcome(r, o, packed, behind)
   end
   if r.state then append(set, 'state', r.state) else drop[#drop + 1] = 'state' end
   if r.pin then append(set, 'pin', r.pin) elseif o.pin then drop[#drop + 1] = 'pin' end
+  if o.dead and r.fetched then drop[#drop + 1] = 'dead' end
+  if r.after then append(set, 'due', 1) elseif o.due then drop[#drop + 1] = 'due' end
   if o.crashes and not r.suspect then drop[#drop + 1] = 'crashes' end
   if not r.unfinished and not behind then drop[#drop + 1] = 'changed' end
   return set, drop
@@ -63,11 +65,14 @@ local function release(r, packed)
   local key = r.key
   local hash = K.object .. key
   local o = read(hash, 'lock', 'version', 'name', 'lane', 'pin', 'dirty', 'woken', 'named', 'topics', 'state',
-    'unlisted', 'indexed', 'crashes', 'taken', 'marks')
+    'unlisted', 'indexed', 'crashes', 'taken', 'marks', 'dead', 'due', 'successor')
   if o.lock ~= r.token then return end
-  local behind = newer(o.version, r.version)
+  -- If no push has come since the claim, the pass knows best, even of a version that has gone back.
+  local unchanged = o.version == r.claimed
+  local behind = not unchanged and newer(o.version, r.version)
+  local latest = unchanged or not newer(o.version, r.packs)
   local set, drop = {}, {}
-  if not r.untouched then set, drop = outcome(r, o, packed, behind) end
+  if not r.untouched then set, drop = outcome(r, o, packed, behind, latest) end
   unlock(key, unpack(drop))
   if o.named then unlock_named(key, o.named) end
   if r.forget and o.unlisted and (r.gone or not o.woken) then return forget(key, o, r.gone) end
@@ -76,7 +81,8 @@ local function release(r, packed)
   if r.untouched and o.taken then append(set, 'marks', union(o.marks, o.taken)) end
   if #set > 0 then call('HSET', hash, unpack(set)) end
   if not r.untouched then
-    if o.indexed == '1' and r.fetched and newer(r.version, o.version) then epoch.feed = feed(key) end
+    local seen_differently = r.fetched and (o.dead or latest and r.version ~= o.version) or r.gone and not o.dead
+    if o.indexed == '1' and seen_differently then epoch.feed = feed(key) end
     if o.topics then unsubscribe(key, o.topics, r.topics) end
     count_state(key, o, r.state, r.reason)
     if not TROUBLE[r.state] then
@@ -96,11 +102,23 @@ end
 
 local claims = {}
 
+-- Whether the object that had this one's name has yet to be seen out.
+local function is_preceded(key, predecessor)
+  local before = read(K.object .. predecessor, 'successor', 'unlisted', 'lock')
+  local waits = before.unlisted and before.successor == key
+  if not waits then
+    call('HDEL', K.object .. key, 'predecessor')
+  elseif not before.lock then
+    wake(predecessor, 'fresh') -- the audit sees only listed objects
+  end
+  return waits
+end
+
 -- Lock an object and add it to `claims`. `lane` is the lane that it was dequeued from, or nil for a claim by key.
 local function claim(key, lane, band, due)
   local hash = K.object .. key
   local o = read(hash, 'version', 'body', 'packed', 'notes', 'name', 'lane', 'pin', 'lock', 'marks', 'crashes',
-    'checked', 'changed', 'unlisted', 'dead', 'listed')
+    'checked', 'changed', 'unlisted', 'dead', 'listed', 'predecessor')
   if not o.version then return end
   local home = o.pin or o.lane
   if o.lock or (lane and lane ~= home and not (home == 'any' and string.sub(lane, 1, 5) == 'plan/')) then
@@ -120,6 +138,9 @@ local function claim(key, lane, band, due)
   local flags = (o.unlisted and 'unlisted\n' or '') .. (o.dead and 'dead\n' or '') .. (o.listed and 'listed\n' or '')
     .. (epoch.first == '0' and o.checked ~= epoch.id and 'stale\n' or '')
     .. (o.pin and 'pinned\n' or '') .. (o.lane ~= home and 'moving\n' or '')
+    .. (o.predecessor and is_preceded(key, o.predecessor) and 'preceded\n' or '')
+  local died = o.pin and call('HGET', K.deaths, o.pin)
+  if died then flags = flags .. string.format('died:%d\n', now - died) end
   claims[#claims + 1] = {key, token, o.name, home, band, o.version, o.body or '', o.packed or '', o.notes or '',
     flags .. (o.marks or ''), tonumber(o.crashes or 0), now - due, o.changed and now - o.changed or -1}
 end

@@ -1,29 +1,33 @@
 -- What all the scripts share. store.py defines K (the key names), BANDS, FORMAT and RECORD_ANNOTATION above it.
 -- Each script takes its named arguments as JSON in ARGV[1], and bulky values after it. Times are Redis's, in ms.
 --
--- The fields of an object's hash:
---   version         the latest resourceVersion seen; within an epoch, never replaced by an older one
---   packed          the body that the last pass ended on, and its notes for the next: see bodies.py
---   body            the body at `version`, for as long as `packed` may have another
---   epoch           the epoch in which the version was stored
---   name, scope     namespace/name, and the watch that reports it
---   lane, pin       the lane that it belongs in; the lane that it stays in while its daemons run
---   listed          it was first seen in a list, not in a watch
---   indexed         its changes go to the feed
---   unlisted        the watcher no longer sees it, so it has gone or left the selector
---   dead            a GET has confirmed that it is gone; later versions are ignored
---   lock, owner     the fencing token and the worker; a locked object is not claimed
---   dirty           a newer version came while it was locked
---   woken           the band in which a pass was asked for while it was locked
---   marks, taken    messages for the next pass; the running pass's messages, which come back if its lock lapses
---   handler, slow   the handler that the running pass has started; the last handler that was seen to be slow
---   crashes         how many passes in a row have died; `excused` keeps the running pass from counting
---   checked         the epoch of the last release
---   changed         when the oldest change that is not yet handled came
---   named, topics   the named lock that it holds; what it waits for
---   ticket:<queue>  which RQ job is its ticket: see tickets.py
---   state           the state that the last pass ended in
---   notes           the notes in layout 1, which stand in for `packed` until the object's next pass
+-- The fields of an object's hash, and in brackets what ends each. All go when the object is forgotten.
+--   version         the latest resourceVersion seen [a newer push, a new epoch's list, or a pass's live body]
+--   packed          the body that the last pass ended on, and its notes for the next: see bodies.py [each release]
+--   body            the body at `version`, for as long as `packed` may have another [the release of a pass that saw it]
+--   epoch           the epoch in which the version was stored [the next epoch's list]
+--   name, scope     namespace/name, and the watch that reports it [each list]
+--   lane            the lane that it belongs in [each push, or `leave_lane`]
+--   pin             the lane that it stays in while its daemons run [a release without daemons, or `leave_lane`]
+--   listed          it was first seen in a list, not in a watch [nothing: it stays true]
+--   indexed         its changes go to the feed [each push]
+--   unlisted        the watcher no longer sees it, so it has gone or left the selector [any push]
+--   dead            a GET has found it gone, so readers pass over it [a GET that finds it, which any push brings about]
+--   predecessor     the object that had its name, and is seen out first [a claim, once that one is forgotten]
+--   successor       the object that has taken its name [its own return]
+--   lock, owner     the fencing token and the worker; a locked object is not claimed [release, or the lease's end]
+--   dirty           a newer version came while it was locked [with the lock]
+--   woken           the band in which a pass was asked for while it was locked [with the lock]
+--   marks, taken    messages for the next pass [its claim]; the running pass's, which a lapse gives back [with the lock]
+--   handler, slow   the handler that the running pass has started; the last that was seen to be slow [with the lock]
+--   crashes         how many passes in a row have died; `excused` keeps the running pass from counting [a good pass]
+--   checked         the epoch of the last release [each release]
+--   changed         when the oldest change that is not yet handled came [the release that finishes it]
+--   due             the last pass asked for another, so the audit expects it in a queue [each release]
+--   named, topics   the named lock that it holds [with the lock]; what it waits for [each release]
+--   ticket:<queue>  which RQ job is its ticket: see tickets.py [that job, or the next ticket]
+--   state           the state that the last pass ended in [each release]
+--   notes           the notes in layout 1, which stand in for `packed` [the next release]
 
 local call = redis.call
 local args = cjson.decode(ARGV[1])
@@ -47,10 +51,13 @@ local function kind_of(key)
   return string.match(key, '^[^/]*')
 end
 
--- Versions are decimal strings of any length, too long for Lua's numbers.
+-- Only decimal versions have an order, and they can be too long for Lua's numbers. As in bodies.py.
+local function older(a, b)
+  return (#a < #b or #a == #b and a < b) and string.find(a, '^%d+$') and string.find(b, '^%d+$') and true or false
+end
+
 local function newer(a, b)
-  if #a ~= #b then return #a > #b end
-  return a > b
+  return a ~= b and not older(a, b)
 end
 
 -- Small sets are stored as lines.
@@ -114,6 +121,14 @@ local function wake(key, band, marks, delay)
   return true
 end
 
+-- Take an object out of a lane that nobody serves. No daemon runs there, so a pin to that lane is void.
+local function leave_lane(key, lane, fallback)
+  local hash = K.object .. key
+  local o = read(hash, 'lane', 'pin')
+  if o.pin == lane then call('HDEL', hash, 'pin') end
+  if o.lane == lane then call('HSET', hash, 'lane', fallback) end
+end
+
 -- Append a key to the feed, and return the feed's new position.
 local function feed(key)
   local position = call('HINCRBY', K.epoch, 'feed', 1)
@@ -124,7 +139,8 @@ end
 
 local function unlist(key)
   local hash = K.object .. key
-  local o = read(hash, 'scope', 'indexed')
+  local o = read(hash, 'scope', 'indexed', 'lane')
+  if not o.lane then return end
   if o.scope then call('ZREM', K.scope .. o.scope, key) end
   call('HDEL', hash, 'scope')
   call('HSET', hash, 'unlisted', 1)
@@ -217,10 +233,14 @@ local function review_plans()
   end
 end
 
-local function free_shards(worker)
+-- `died` says that the worker has gone without handing its shards over.
+local function free_shards(worker, died)
   local shards = call('HGETALL', K.shards)
   for i = 1, #shards, 2 do
-    if shards[i + 1] == worker then call('HDEL', K.shards, shards[i]) end
+    if shards[i + 1] == worker then
+      call('HDEL', K.shards, shards[i])
+      if died then call('HSET', K.deaths, shards[i], now) end
+    end
   end
 end
 
@@ -229,7 +249,7 @@ local function remove_worker(worker)
   for _, key in ipairs(call('ZRANGE', K.running, 0, -1)) do
     if call('HGET', K.object .. key, 'owner') == worker then lapse(key, true) end
   end
-  free_shards(worker)
+  free_shards(worker, true)
   call('HDEL', K.enrolled, worker)
   call('HDEL', K.workers, worker)
   review_plans()

@@ -1,20 +1,42 @@
 -- Store what a watch or one page of a list brought.
--- args: watcher, epoch, kind, scope, indexed, listing (for a list), items: {uid, name, version, lane, deleted}
--- ARGV[2..]: the items' bodies. Returns how many were new versions.
+-- args: watcher, epoch, kind, scope, indexed, listing (for a list), items: {uid, name, version, lane, deleted},
+--       full (Redis is full, so objects that it does not have yet are left out).
+-- ARGV[2..]: the items' bodies. Returns how many were new versions, and how many were left out.
 
 local epoch = require_watcher()
 local listing = args.listing or epoch.listing or 0
-local added = 0
+local added, left_out = 0, 0
 
 local function band_of(o, body)
   if o.version and o.epoch == epoch.id or not args.listing then return 'fresh' end
   return string.find(body, RECORD_ANNOTATION, 1, true) and 'resync' or 'new'
 end
 
+-- Give a name to an object. If another had the name, that one has gone, and is seen out first.
+local function take_name(key, name)
+  local before = call('HGET', K.names .. args.kind, name)
+  if before == key then return end
+  call('HSET', K.names .. args.kind, name, key)
+  if before and call('HGET', K.object .. before, 'name') == name then
+    unlist(before)
+    call('HSET', K.object .. before, 'successor', key)
+    call('HSET', K.object .. key, 'predecessor', before)
+    call('HDEL', K.object .. key, 'successor') -- a restore can bring an earlier object back
+  end
+end
+
+local function has_body(hash)
+  return call('HEXISTS', hash, 'packed') == 1 or call('HEXISTS', hash, 'body') == 1
+end
+
 local function push(uid, name, version, lane, deleted, body)
   local key = args.kind .. '/' .. uid
   local hash = K.object .. key
   local o = read(hash, 'version', 'epoch', 'lane', 'pin', 'scope', 'lock', 'dead', 'unlisted', 'changed', 'marks')
+  if args.full and not o.version then
+    left_out = left_out + 1
+    return
+  end
   local set = {'scope', args.scope, 'lane', lane, 'indexed', args.indexed}
 
   if o.scope ~= args.scope or args.listing then
@@ -22,7 +44,7 @@ local function push(uid, name, version, lane, deleted, body)
     call('ZADD', K.scope .. args.scope, listing, key)
     append(set, 'name', name)
   end
-  if not deleted then call('HSET', K.names .. args.kind, name, key) end
+  if not deleted then take_name(key, name) end
   if not o.version or o.unlisted then
     if o.unlisted then call('HDEL', hash, 'unlisted') end
     if o.marks then call('PERSIST', hash) end
@@ -34,16 +56,18 @@ local function push(uid, name, version, lane, deleted, body)
 
   -- A version from an earlier epoch is always replaced, since an etcd restore may have undone it.
   local foreign = o.epoch ~= epoch.id
-  local news = foreign or (newer(version, o.version) and (deleted or not o.dead))
+  local news = foreign or not o.version or newer(version, o.version) or args.listing and not has_body(hash)
   if news then
     append(set, 'version', version)
     append(set, 'body', body)
     if foreign then append(set, 'epoch', epoch.id) end
     if not o.changed then append(set, 'changed', now) end
     if o.lock and not foreign then append(set, 'dirty', 1) end
-    -- A version that went back means an etcd restore, or a list from before our last write. Only a GET can tell.
-    if o.version and newer(o.version, version) then append(set, 'marks', union(o.marks, 'stale')) end
   end
+  -- A list that is behind Redis means an etcd restore, or only that we have written since. A GET tells which.
+  -- Workers of earlier releases know only the mark `stale`.
+  local behind = (args.listing or foreign) and o.version and older(version, o.version)
+  if behind then append(set, 'marks', union(o.marks, 'stale\nheld:' .. o.version)) end
   call('HSET', hash, unpack(set))
 
   if news then
@@ -59,10 +83,10 @@ local function push(uid, name, version, lane, deleted, body)
     feed(key)
   end
 
-  if deleted then unlist(key) elseif moved or o.unlisted then wake(key, 'fresh') end
+  if deleted then unlist(key) elseif moved or behind or o.unlisted or o.dead then wake(key, 'fresh') end
 end
 
 call('SADD', K.scopes, args.scope)
 for i, item in ipairs(args.items) do push(item[1], item[2], item[3], item[4], item[5], ARGV[i + 1]) end
 announce()
-return added
+return {added, left_out}

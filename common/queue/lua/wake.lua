@@ -4,7 +4,8 @@
 local woken = 0
 for _, key in ipairs(args.keys) do
   local o = args.lanes and read(K.object .. key, 'lane', 'pin')
-  if (not o or args.lanes[o.pin or o.lane or '']) and wake(key, args.band, args.marks) then woken = woken + 1 end
+  local chosen = not o or args.lanes[o.lane or ''] or args.lanes[o.pin or '']
+  if chosen and wake(key, args.band, args.marks) then woken = woken + 1 end
 end
 if args.ring then ring(args.ring) end
 announce()

@@ -34,7 +34,7 @@ def test_what_layout_2_packed_still_unpacks():
     assert unpack(None, packed) == (b'{"apiVersion":"v1","kind":"Widget"}', b'{"worked":1.5}')
 
 
-@pytest.mark.parametrize(("written", "version"), [(None, 5), (6, 6), (4, 5)])
+@pytest.mark.parametrize(("written", "version"), [(None, 5), (6, 6), (4, 4)])
 def test_an_object_at_rest_is_stored_once(bench, worker, claim, written, version):
     give(worker, claim, written, notes=b"noted")
     assert b"body" not in fields(bench)

@@ -234,10 +234,57 @@ def test_a_deletion_is_looked_at_even_with_an_equal_version(bench, worker, claim
     assert bench.mentions("uid-a") == bench.mentions("Failed") == []
 
 
-def test_no_version_replaces_a_tombstone(bench, worker, claim):
+def test_an_object_that_is_held_as_gone_is_hidden_until_a_get_finds_it(bench, worker, claim):
     give(worker, claim, gone=True)
-    assert bench.push("uid-a", 6) == 0
-    assert (take(worker), bench.store.bodies([claim.key])) == ([], [None])
+    bench.push("uid-a", 5, listing=1)
+    [again] = take(worker)
+    assert (again.marks.dead, bench.store.bodies([claim.key])) == (True, [None])
+    give(worker, again, 5)
+    assert bench.store.bodies([claim.key]) == [{"v": "5"}]
+
+
+def test_a_list_that_is_behind_redis_is_settled_by_a_get(bench, worker, claim):
+    give(worker, claim)
+    bench.push("uid-a", 3)  # from a watch, which may lag
+    assert take(worker) == []
+    bench.push("uid-a", 3, listing=1)
+    [again] = take(worker)
+    assert (again.marks.held, again.version) == (["5"], "5")
+    give(worker, again, 3)
+    assert bench.store.bodies([claim.key]) == [{"v": "3"}]
+
+
+def test_objects_of_one_name_are_seen_out_in_order(bench, worker):
+    for uid, deleted in [("first", False), ("second", False), ("second", True), ("third", False)]:
+        bench.push(uid, 1, name="a", deleted=deleted)
+    order = []
+    while claims := take(worker):
+        [ready] = [claim for claim in claims if not claim.marks.preceded]
+        order.append((ready.key, ready.marks.unlisted))
+        for claim in sorted(claims, key=lambda claim: claim is ready):
+            give(worker, claim, gone=claim is ready and claim.marks.unlisted, forget=claim is ready)
+    assert order == [("widgets/first", True), ("widgets/second", True), ("widgets/third", False)]
+
+
+def test_a_pin_holds_only_while_its_shard_has_an_owner(bench, worker):
+    worker.trade_shards(take=["7"])
+    bench.push("uid-a", 5, lane="7")
+    give(worker, take(worker, lanes=["7"])[0], pin=True)
+    bench.push("uid-a", 6, lane="any")
+    bench.intake.rehome(["7"], "any")
+    assert take(worker) == []
+
+    worker.trade_shards(give=["7"])
+    bench.intake.rehome(["7"], "any")
+    [claim] = take(worker)
+    assert (claim.marks.pinned, bench.store.lanes()) == (False, set())
+
+
+def test_a_lost_body_is_fetched(bench, worker, claim):
+    give(worker, claim)
+    bench.store.redis.hset(f"{bench.store.keys.object}{claim.key}", "packed", "damaged")
+    bench.store.wake([claim.key])
+    assert b'"apiVersion":""' in take(worker)[0].body
 
 
 def test_a_sweep_finds_only_what_a_complete_list_lacked(bench, worker):
@@ -263,13 +310,12 @@ def test_a_name_keeps_leading_to_the_new_object_when_a_push_is_sent_again(bench,
     assert bench.store.find("widgets", "uid-a") == "widgets/uid-b"
 
 
-def test_a_full_redis_refuses_pushes_and_lets_workers_finish(redis_server):
+def test_a_full_redis_refuses_new_objects_and_lets_workers_finish(redis_server):
     bench = Bench(connect(redis_server.url, timeout=30))
     worker = bench.worker()
     bench.push("a", 1)
     bench.store.redis.config_set("maxmemory", 1)
-    with pytest.raises(redis.OutOfMemoryError):
-        bench.push("b", 1)
+    assert bench.push("b", 1) == 0
     [claim] = take(worker)
     give(worker, claim, 2)
     assert bench.leases.renew([worker.worker], LEASE) == {worker.worker}

@@ -1,0 +1,24 @@
+-- Move up to `limit` objects out of a lane that nobody serves, as happens when daemons or an affinity are dropped.
+-- args: watcher, epoch, lane, fallback (a lane that is served), limit. Returns how many.
+
+local epoch = require_watcher()
+local plan = string.match(args.lane, '^plan/(.*)')
+-- Early in an epoch, the lane's worker may have yet to join.
+if now < tonumber(epoch.hold_until) or call('HEXISTS', plan and K.plans or K.shards, plan or args.lane) == 1 then
+  return 0
+end
+
+local moved = 0
+for _, band in ipairs(BANDS) do
+  local queue = K.queue .. band .. ':' .. args.lane
+  while moved < args.limit do
+    local key = call('ZPOPMIN', queue)[1]
+    if not key then break end
+    leave_lane(key, args.lane, args.fallback)
+    wake(key, band)
+    moved = moved + 1
+  end
+end
+if moved < args.limit then call('ZREM', K.lanes, args.lane) end
+announce()
+return moved

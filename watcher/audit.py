@@ -1,0 +1,133 @@
+"""Now and then, compares the cluster with Redis, and mends what Redis has wrong."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TypeAlias
+
+import redis
+
+from oarlock.common.kube.api import METADATA_ONLY, Api
+from oarlock.common.kube.errors import ApiError
+from oarlock.common.metrics import Metrics
+from oarlock.common.queue.intake import Finding, Intake, Listed
+from oarlock.common.queue.keys import object_name
+from oarlock.common.queue.store import BATCH, Deposed, Store
+from oarlock.common.resources import Json
+from oarlock.watcher.stream import Stream
+
+logger = logging.getLogger(__name__)
+
+PERIOD = 240.0
+"""Seconds from one audit to the next."""
+
+_GLANCE = 0.2
+_MOST_NAMED = 3
+_WORDS = {
+    "missing": "missing from Redis",
+    "surplus": "in Redis and not in the cluster",
+    "gone": "held as gone",
+    "version": "held in another version",
+    "locked": "locked by no live worker",
+    "lane": "in the wrong lane",
+    "unqueued": "due and not queued",
+}
+
+Suspects: TypeAlias = dict[Listed, Finding]
+
+
+class Audit:
+    """A list and Redis also differ for any change that is on its way. So a finding counts only if a second list
+    brings the same one, and it still stands once the watch has passed that list.
+    """
+
+    def __init__(
+        self, api: Api, store: Store, intake: Intake, metrics: Metrics, streams: Callable[[], Sequence[Stream]]
+    ) -> None:
+        self._api = api
+        self._store = store
+        self._intake = intake
+        self._metrics = metrics
+        self._streams = streams
+
+    def run(self, stop: threading.Event) -> None:
+        while not stop.wait(PERIOD):
+            try:
+                self.once(stop)
+            except (Deposed, redis.RedisError) as error:  # the watcher says why
+                logger.debug("This audit is skipped: %r", error)
+            except Exception:
+                logger.exception("This audit has failed. The next is in %.0f s.", PERIOD)
+
+    def once(self, stop: threading.Event) -> None:
+        first = {stream: self._look(stream) for stream in self._streams()}
+        second = {stream: _both(seen, self._look(stream)) for stream, seen in self._after_the_watch(first, stop)}
+        for stream, seen in self._after_the_watch(second, stop):
+            if confirmed := _both(seen, self._ask(stream, list(seen))):
+                self._mend(stream, confirmed)
+
+    def _look(self, stream: Stream) -> Suspects:
+        if not stream.healthy:
+            return {}
+        spec = stream.spec
+        suspects: Suspects = {}
+        listed: set[str] = set()
+        with suppress(ApiError):  # the watch meets the same, and says so
+            for page, _ in self._api.pages(spec.resource, spec.namespace, selector=spec.selector, accept=METADATA_ONLY):
+                items = [_listed(stream, body) for body in page if "uid" in body["metadata"]]
+                listed.update(item.uid for item in items)
+                suspects |= self._ask(stream, items)
+            stored = {key.partition("/")[2] for keys in self._store.members(spec.scope) for key in keys}
+            return suspects | self._ask(stream, [Listed(uid) for uid in stored - listed])
+        return {}
+
+    def _ask(self, stream: Stream, items: Sequence[Listed], *, mend: bool = False) -> Suspects:
+        suspects: Suspects = {}
+        for start in range(0, len(items), BATCH):
+            batch = items[start : start + BATCH]
+            findings = self._intake.audit(stream.spec.scope, batch, self._store.roster().served_lanes(), mend=mend)
+            suspects |= {item: findings[item.uid] for item in batch if item.uid in findings}
+        return suspects
+
+    def _after_the_watch(
+        self, found: Mapping[Stream, Suspects], stop: threading.Event
+    ) -> Iterator[tuple[Stream, Suspects]]:
+        """Yield each stream that has suspects, once it has delivered all that has happened so far."""
+        now = time.monotonic()
+        for stream, suspects in found.items():
+            while suspects and stream.healthy and stream.current_at < now:
+                if stop.wait(_GLANCE):
+                    return
+            if suspects and stream.healthy:
+                yield stream, suspects
+
+    def _mend(self, stream: Stream, suspects: Suspects) -> None:
+        mended = self._ask(stream, list(suspects), mend=True)
+        if not mended:
+            return
+        stream.list_again("audit")
+        counts = Counter(finding.what for finding in mended.values())
+        for what, count in counts.items():
+            self._metrics.repairs.labels(stream.spec.resource.id, what).inc(count)
+        logger.warning(
+            "The audit has mended Redis for %s: %s; among them %s. Unless someone has changed Redis, report a bug.",
+            stream.spec,
+            ", ".join(f"{count} {_WORDS[what]}" for what, count in counts.items()),
+            ", ".join(item.name or item.uid for item in list(mended)[:_MOST_NAMED]),
+        )
+
+
+def _listed(stream: Stream, body: Json) -> Listed:
+    spec, metadata = stream.spec, body["metadata"]
+    lane = "" if spec.affinity.mode == "field" else spec.affinity.lane(body, daemons=spec.daemons)
+    name = object_name(metadata.get("namespace"), metadata["name"])
+    return Listed(metadata["uid"], name, metadata.get("resourceVersion", ""), lane)
+
+
+def _both(earlier: Suspects, later: Suspects) -> Suspects:
+    """The later suspects about which Redis said the same before."""
+    before = {item.uid: finding for item, finding in earlier.items()}
+    return {item: finding for item, finding in later.items() if before.get(item.uid) == finding}
