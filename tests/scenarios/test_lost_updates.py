@@ -215,14 +215,18 @@ def test_an_edit_during_creation_reaches_the_update_handler(crd, fleet, shown):
     """
     fleet.write(OWN_CLIENT + slow, widgets=widgets)
     fleet.run()
+    if not shown:  # the handler comes to count as quick
+        fleet.open("go")
+        widgets.create("quick")
+        widgets.wait_for_state("quick", "Ready")
+        fleet.shut("go")
     widgets.create("w", spec={"size": 1})
-    fleet.wait_for_calls("make", finished=None)
-    if shown:
-        widgets.wait_for_state("w", "Processing")
+    fleet.wait_for_calls("make", name="w", finished=None)
+    assert widgets.state("w") == ("Processing" if shown else None)
     widgets.patch("w", spec={"size": 2})
     fleet.open("go")
 
     [call] = fleet.wait_for_calls("change")
     assert call.values == {"old": {"spec": {"size": 1}}, "new": {"spec": {"size": 2}}}
     widgets.wait_for_state("w", "Ready")
-    assert len(fleet.calls("make")) == 1
+    assert len(fleet.calls("make", "w")) == 1

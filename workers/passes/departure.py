@@ -1,4 +1,4 @@
-"""Clean-up for an object that was deleted just as our finalizer was added.
+"""Delete handlers for an object that no finalizer has held: optional ones, or all if ours was only just added.
 
 The API server checks for finalizers and deletes in two steps, and accepts a new finalizer in between.
 """
@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import redis
 
+from oarlock._declaring.handlers import Handler
 from oarlock.common.kube.errors import ApiError
 from oarlock.workers.passes import gate
 from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.passes.tickets import Tickets
+from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import Subject
 
 _WINDOW = 60.0  # the longest that a DELETE can be under way; after that, someone has removed the finalizer on purpose
@@ -22,15 +24,21 @@ def note_adding_finalizer(subject: Subject) -> None:
 
 
 def clean_up(subject: Subject, tickets: Tickets) -> None:
-    """If that is how the object went, give each delete handler one try. No object is left to hold their progress."""
-    notes = subject.notes
+    """Give each of those handlers one try, on the last body. No object is left to hold their progress."""
+    notes, whole = subject.notes, subject.fetched or not subject.kind.resource.secret
     added, notes.finalizer_added_at = notes.finalizer_added_at, 0.0
-    if time.time() - added > _WINDOW or notes.stale or subject.deleting or not subject.has_finalizer:
+    slipped = time.time() - added <= _WINDOW and subject.has_finalizer and not (notes.stale or subject.deleting)
+    if slipped:
+        subject.logger.warning("It was deleted just as our finalizer was added. Its delete handlers get one try.")
+    elif not (any(handler.optional for handler in subject.kind.handlers) and subject.served) or subject.unreadable:
         return
-    subject.logger.warning("It was deleted just as our finalizer was added. Its delete handlers get one try.")
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    subject.accept({**subject.body, "metadata": {**subject.metadata, "deletionTimestamp": now}})
+    subject.accept({**subject.body, "metadata": {"deletionTimestamp": now, **subject.metadata}})
     for task in subject.assess().due(time.time()):
+        handler = task.handler
+        optional = task.cause is Cause.DELETE and handler.optional and (whole or _filters_by_labels_alone(handler))
+        if not (slipped or optional) or handler.id in subject.ran:
+            continue
         subject.runtime.lease.check()
         try:
             if tickets.queue_of(task.handler) or gate.enter(subject, task, tickets):
@@ -40,3 +48,8 @@ def clean_up(subject: Subject, tickets: Tickets) -> None:
                 gate.leave(subject)
         except (gate.CallbackFailed, ApiError, redis.RedisError) as error:
             subject.logger.error("Handler %r was cut short: %r", task.handler.id, error.__cause__ or error)
+
+
+def _filters_by_labels_alone(handler: Handler) -> bool:
+    """No other filter can be judged on what Redis keeps of a Secret."""
+    return not (handler.annotations or handler.field or handler.when)

@@ -4,30 +4,43 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import redis
 
-from oarlock._declaring.handlers import Handler
+from oarlock._declaring.handlers import Handler, Reason
 from oarlock._errors import TemporaryError
-from oarlock.common.kube.errors import ApiError
+from oarlock.common.kube.decoding import DEEPEST, was_cut
+from oarlock.common.kube.errors import ApiError, NotServed
 from oarlock.common.queue.claims import Claim, Release
 from oarlock.common.queue.marks import Interruption
 from oarlock.common.queue.store import LeaseLost
 from oarlock.workers.daemons.manager import Daemons
 from oarlock.workers.passes import brakes, departure, dependents, gate, on_event
 from oarlock.workers.passes.attempt import Attempt
-from oarlock.workers.passes.release import Blocked, CutShort, Ending, Finished, Gone, Unserved, measure, release_for
+from oarlock.workers.passes.release import (
+    Blocked,
+    CutShort,
+    Ending,
+    Finished,
+    Gone,
+    Preceded,
+    Unserved,
+    measure,
+    release_for,
+)
 from oarlock.workers.passes.tickets import Tickets
 from oarlock.workers.passes.writer import Writer
-from oarlock.workers.progress.agenda import Agenda, Task
+from oarlock.workers.progress.agenda import Agenda, Task, Wait
 from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.outcome import Outcome, describe, shorten
 from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import ObjectGone, Subject
 
 _SLOW_HANDLER = 0.1  # seconds from which an extra call to Redis pays, to start the next handler during the write
+_TOO_DEEP = Wait(f"it is nested more than {DEEPEST} levels deep, which Oarlock cannot read. Flatten it", 3600.0)
 
 
 class Overran(BaseException):
@@ -52,6 +65,7 @@ class Pass:
         self._writer = Writer(subject, self._has_daemons)
         self._turn = threading.Lock()  # the right to write; the watchdog can take it only while a handler runs
         self._overran = False
+        self._proven_gone = False  # the API server has said so of this very name; delete handlers need that
         self._ticked = False  # a handler has run by the clock: a timer, or a reconciler after its `Requeue`
 
     def run(self) -> Release:
@@ -63,14 +77,18 @@ class Pass:
                 brakes.note_whole_pass(subject)
             except ObjectGone:
                 self._writer.drop_pending()
+                self._proven_gone = True
                 ending = self.see_out()
+            except NotServed as error:
+                ending = self._not_served(error)
             except LeaseLost:
                 raise
             except Exception as error:
                 ending = self._cut_short(error)
 
         gone = isinstance(ending, Gone)
-        followup = dependents.Followup() if ending == Gone(final=False) else dependents.requeue(subject, gone=gone)
+        early = ending in (Gone(final=False), Preceded())
+        followup = dependents.Followup() if early else dependents.requeue(subject, gone=gone)
         self._writer.keep_pending()
         self._daemons.show(subject)
         release = release_for(subject, ending, followup, has_daemons=self._has_daemons(), now=time.time())
@@ -80,8 +98,8 @@ class Pass:
 
     def _handle(self) -> Ending:
         subject = self.subject
-        if subject.claim.marks.dead:
-            raise ObjectGone
+        if subject.claim.marks.preceded:
+            return Preceded()
         if self._needs_live_body():
             subject.refresh()
         self._writer.commit_pending()
@@ -90,6 +108,8 @@ class Pass:
 
         before, busy = subject.body, brakes.is_busy(subject)
         subject.cooldown = brakes.cooldown(subject)
+        if was_cut(subject.body) and not subject.deleting:
+            subject.cooldown = _TOO_DEEP
         if on_event.is_unseen(subject) and not subject.cooldown:
             self.show_event(busy)
         if subject.unreadable:
@@ -111,11 +131,12 @@ class Pass:
 
     def _needs_live_body(self) -> bool:
         subject = self.subject
-        resource = subject.kind.resource
+        resource, marks = subject.kind.resource, subject.claim.marks
         return (
             resource.secret
             or subject.notes.writes.pending is not None
-            or subject.claim.marks.unlisted
+            or bool(marks.unlisted or marks.dead or marks.held)
+            or not subject.version.isdecimal()  # with no order, Redis cannot tell a change from a lagging watch
             or subject.body["apiVersion"] != resource.api_version
             or (subject.notes.stale and on_event.is_unseen(subject))
         )
@@ -154,17 +175,28 @@ class Pass:
         if subject.notes.unsure and not subject.cooldown:
             subject.refresh()
             agenda = subject.reschedule()
-        task = next((task for task in agenda.due(time.time()) if task.handler.id == id), None)
+        task = _due(agenda, id)
         task = task and self.admit(task)
         if task is None:
             return agenda
+        if self._may_be_slow(task):
+            shown = subject.inputs.snapshot().digest
+            try:
+                agenda = self._write_processing(task)
+            except ApiError as error:  # the handler's own write will meet the same, and deal with it
+                subject.logger.debug("The state Processing was not written: %r", error)
+                subject.note_write_may_have_arrived()
+            if shown != subject.inputs.snapshot().digest or not _due(agenda, id):  # that write has met an edit
+                gate.leave(subject)
+                return agenda
 
         if task.cause in (Cause.UPDATE, Cause.RECONCILE) and subject.record:
             runtime.claims.starting(subject.claim, str(Interruption(subject.record.serial, id)))
         runtime.lease.check()
         attempt = Attempt(subject, task)
         outcome = self._watched(attempt)
-        if last and time.time() - attempt.started > _SLOW_HANDLER:
+        runtime.pace.note(subject.kind.id, id, lasted := time.time() - attempt.started)
+        if last and lasted > _SLOW_HANDLER:
             self._on_last_write(subject.claim)
         subject.note_called(task, attempt.next_at())
         self._ticked |= task.routine
@@ -189,8 +221,22 @@ class Pass:
             subject.logger.info("Handler %r waits: %s.", handler.id, wait.reason)
         return None if wait else task
 
+    def _may_be_slow(self, task: Task) -> bool:
+        """A handler that has not run here yet may be, but no write is spent on that at each restart."""
+        if task.routine or task.error or task.entry.error or self.subject.kind.observed:
+            return False
+        slow = self.subject.runtime.pace.is_slow(self.subject.kind.id, task.handler.id)
+        changed = task.cause is not Cause.RESUME and task.change and task.change.reason is not Reason.NOOP
+        return bool(changed) if slow is None else slow
+
+    def _write_processing(self, task: Task) -> Agenda:
+        """Write that the handler starts, so that it stays due whatever happens to this process and to Redis."""
+        self.subject.slow = True
+        shown = self.subject.inputs.snapshot(task.handler.field).digest
+        return self._writer.save(Outcome(task.handler.id, replace(task.entry.calm(), owed=task.cause, tried=shown)))
+
     def _watched(self, attempt: Attempt) -> Outcome:
-        """Run the handler. Meanwhile the watchdog may write to the object, and enforces `time_limit`."""
+        """Run the handler. Meanwhile the watchdog enforces `time_limit`, and may write after `--slow-pass`."""
         claim, deadlines = self.subject.claim, self.subject.runtime.lease.deadlines
         deadlines.set(claim.key, claim.token, attempt.handler.id, attempt.handler.time_limit)
         self.attempt = attempt
@@ -209,7 +255,7 @@ class Pass:
         due = [task for task in agenda.due(time.time()) if not self.subject.waits.get(task.handler.id)]
         return any(not task.routine for task in due) or on_event.is_unseen(self.subject)
 
-    # The five ways in which a pass ends.
+    # The ways in which a pass ends.
 
     def finished(self, agenda: Agenda) -> Finished:
         subject = self.subject
@@ -236,12 +282,23 @@ class Pass:
 
     def see_out(self) -> Gone:
         subject, final = self.subject, self.subject.claim.marks.unlisted
-        departure.clean_up(subject, self._tickets)
+        if self._proven_gone and not subject.claim.marks.dead:
+            departure.clean_up(subject, self._tickets)
         self._daemons.see_out(subject)
         # The watcher's word of the deletion brings the last body, so the event waits until then.
         if final and (subject.notes.sighted or subject.served):
             on_event.show_deletion(subject)
         return Gone(final)
+
+    def _not_served(self, error: NotServed) -> Ending:
+        """The object may well live on in another version. It has gone only if its kind has, and the watcher agrees."""
+        subject, resource = self.subject, self.subject.kind.resource
+        subject.program.catalog.doubt()
+        with suppress(ApiError):
+            if subject.claim.marks.unlisted and not subject.program.discovery.versions_of(resource):
+                self._writer.drop_pending()
+                return self.see_out()
+        return self._cut_short(NotServed(error.status, error.reason, f"the cluster does not serve {resource!r}"))
 
     def _cut_short(self, error: Exception) -> CutShort:
         subject, pending = self.subject, self.subject.notes.writes.pending
@@ -266,15 +323,12 @@ class Pass:
     # The watchdog calls these two from its own threads, while a handler runs.
 
     def show_processing(self, attempt: Attempt) -> None:
-        """Write that the handler has started, so that it stays due whatever happens to this process and to Redis."""
+        """For a handler that was taken to be quick, and has run past `--slow-pass`."""
         subject, task = self.subject, attempt.task
         with self._turn:
-            subject.slow = True
             if self.attempt is attempt and not (task.entry.error or self._overran):
-                shown = subject.inputs.snapshot(task.handler.field).digest
-                entry = replace(task.entry.calm(), owed=task.cause, tried=shown)
                 try:
-                    self._writer.save(Outcome(task.handler.id, entry))
+                    self._write_processing(task)
                 finally:
                     subject.note_handler_may_have_written()
 
@@ -292,6 +346,10 @@ class Pass:
             except (ApiError, redis.RedisError, ObjectGone, LeaseLost) as problem:
                 subject.logger.warning("That failure cannot be recorded: %s", describe(problem))
             return True
+
+
+def _due(agenda: Agenda, id: str) -> Task | None:
+    return next((task for task in agenda.due(time.time()) if task.handler.id == id), None)
 
 
 def _too_long(handler: Handler) -> TemporaryError:

@@ -14,6 +14,8 @@ from oarlock.workers.progress.notes import RESTORE_MEMORY
 from oarlock.workers.progress.record import State
 from oarlock.workers.subject import Subject
 
+_PRECEDED_QUIETLY = 5.0  # seconds of such waiting that are not worth showing
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -46,13 +48,18 @@ class Unserved:
 
 
 @dataclass(frozen=True)
+class Preceded:
+    """An earlier object of this name has yet to be seen out. Its end wakes this one."""
+
+
+@dataclass(frozen=True)
 class Gone:
     """The API server no longer has the object."""
 
     final: bool  # the watcher has reported that too, so no later pass comes
 
 
-Ending: TypeAlias = Finished | CutShort | Blocked | Unserved | Gone
+Ending: TypeAlias = Finished | CutShort | Blocked | Unserved | Preceded | Gone
 
 
 def release_for(subject: Subject, ending: Ending, followup: Followup, *, has_daemons: bool, now: float) -> Release:
@@ -78,6 +85,10 @@ def release_for(subject: Subject, ending: Ending, followup: Followup, *, has_dae
             state, reason, after, unfinished, forget = State.RETRYING, ending.reason, ending.delay, True, False
         case Blocked():
             state, reason = State.FAILED, ending.reason
+        case Preceded():
+            after, unfinished, forget = _PRECEDED_QUIETLY, True, False
+            if (subject.claim.changed or 0) >= _PRECEDED_QUIETLY:
+                state, reason = State.WAITING, "an earlier object of its name has yet to be seen out"
         case Gone():
             forget = ending.final
 

@@ -1,4 +1,4 @@
-"""Looks after passes that take long: shows them as Processing, reports them, and enforces `time_limit`."""
+"""Looks after passes that take long: reports them, shows them as Processing, and enforces `time_limit`."""
 
 import logging
 import sys
@@ -17,11 +17,11 @@ from oarlock.common.errors import OarlockError
 from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.passes.flow import Pass
 from oarlock.workers.program.loop import Loop
+from oarlock.workers.program.pace import SLOW
 from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 
-_PROCESSING_AFTER = 1.0
 _INTERVAL = 0.2
 
 
@@ -77,14 +77,14 @@ class Watchdog:
             running.subject.logger.warning("%s is still running after %.0f s, at:\n%s", who, age, _stack(running))
         if attempt is None:
             return
-        if age >= _PROCESSING_AFTER and watch.named is not attempt:
+        if age >= SLOW and watch.named is not attempt:
             watch.named = attempt
             self._writers.submit(_name_handler, running, attempt)
-        limit = attempt.handler.time_limit
-        if limit is not None and time.time() - attempt.started >= limit and watch.ended is not attempt:
+        limit, lasted = attempt.handler.time_limit, time.time() - attempt.started
+        if limit is not None and lasted >= limit and watch.ended is not attempt:
             watch.ended = attempt
             threading.Thread(target=self._end, args=(running, attempt), name="overrun", daemon=True).start()
-        elif age >= _PROCESSING_AFTER and watch.shown is not attempt and not attempt.task.routine:
+        elif lasted >= self._program.options.slow_pass and watch.shown is not attempt and not attempt.task.routine:
             watch.shown = attempt
             self._writers.submit(_show_processing, running, attempt)
 

@@ -101,9 +101,14 @@ def test_event_handlers_see_each_version_once_and_the_deletion_last(offline):
     notes = offline.run(notes=offline.run().notes).notes
     assert seen == ["ADDED"]
 
-    confirmed = offline.run(widget(2), notes=notes, marks=["dead"])
+    def gone(notes, *marks):
+        subject = offline.subject(widget(2), notes=notes, marks=marks)
+        subject.fetch = lambda: None
+        return offline.run_over(subject)
+
+    confirmed = gone(notes, "dead")
     assert (seen, confirmed.gone, confirmed.forget) == (["ADDED"], True, False)
-    final = offline.run(widget(2), notes=confirmed.notes, marks=["dead", "unlisted"])
+    final = gone(confirmed.notes, "dead", "unlisted")
     assert (seen, final.gone, final.forget) == (["ADDED", "DELETED"], True, True)
 
 
