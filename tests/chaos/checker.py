@@ -79,7 +79,7 @@ class Checker:
             states = [value for key, value in body["metadata"].get("annotations", {}).items() if key.endswith("/state")]
             if states != ["Ready"]:
                 yield f"{name} {uid} shows {states}"
-            creations = [call for call in calls if call.handler == "created" and _succeeded(call)]
+            creations = [call for call in calls if call.handler == "created" and succeeded(call)]
             if not creations:
                 yield f"{name} {uid} was never created"
             for handler, key in _FIELDS.items():
@@ -87,42 +87,42 @@ class Checker:
                 if key not in spec or (handler == "exported" and not self._history.jobs):
                     continue
                 last = (own or (creations if handler == "updated" else []) or [None])[-1]
-                if last and _succeeded(last) and last.spec.get(key) == spec[key]:
+                if last and succeeded(last) and last.spec.get(key) == spec[key]:
                     if key == "edit" and body.get("status", {}).get(last.handler) != {"edit": spec["edit"]}:
-                        yield f"{name} {uid} has the status {body.get('status')} after {_show(last)}"
+                        yield f"{name} {uid} has the status {body.get('status')} after {show(last)}"
                 elif self._left_no_trace(own, key, spec[key]):
                     self.unnoticed_reverts.append(last)
                 elif handler != "updated" or own or not any(call.spec == spec for call in creations):
-                    yield f"{name} {uid} is at {spec}, but {handler} ended with {last and _show(last)}"
+                    yield f"{name} {uid} is at {spec}, but {handler} ended with {last and show(last)}"
 
     def _left_no_trace(self, calls, key, value):
         """The documented limit: calls went unrecorded, Redis lost its word of them, and their input was reverted."""
         for count, call in enumerate(reversed(calls)):
-            if _succeeded(call) and call.spec.get(key) == value:
+            if succeeded(call) and call.spec.get(key) == value:
                 return count > 0
-            if not (self._unrecorded(call) and _between(self._history.redis_losses, call.start, call.start + 30)):
+            if not (self._unrecorded(call) and between(self._history.redis_losses, call.start, call.start + 30)):
                 return False
         return False
 
     def _overlap(self):
         spans = [replace(call, end=self._ran_until(call)) for call in self.calls]
         for first, second in overlaps(spans):
-            yield f"{_show(first)} and {_show(second)}"
+            yield f"{show(first)} and {show(second)}"
         zones = [replace(call, uid=f"zone/{call.spec['zone']}") for call in spans if call.handler == "resized"]
         for first, second in overlaps(zones):
-            yield f"both held {first.uid}: {_show(first)} and {_show(second)}"
+            yield f"both held {first.uid}: {show(first)} and {show(second)}"
 
     def _backwards(self):
         for calls in self._by_object.values():
             for first, second in pairwise(calls):
-                wrote = first.handler != "ticked" and _succeeded(first) and not self._unrecorded(first, second)
+                wrote = first.handler != "ticked" and succeeded(first) and not self._unrecorded(first, second)
                 if second.version < first.version + wrote:
-                    yield f"{_show(second)} came after {_show(first)}"
+                    yield f"{show(second)} came after {show(first)}"
 
     def _deletion(self):
         for uid, calls in self._by_object.items():
-            if uid not in self._objects and not (calls[-1].handler == "deleted" and _succeeded(calls[-1])):
-                yield f"gone without a clean-up after {_show(calls[-1])}"
+            if uid not in self._objects and not (calls[-1].handler == "deleted" and succeeded(calls[-1])):
+                yield f"gone without a clean-up after {show(calls[-1])}"
         for uid, body in self._objects.items():
             if "deletionTimestamp" in body["metadata"]:
                 yield f"{body['metadata']['name']} {uid} is still being deleted"
@@ -137,7 +137,7 @@ class Checker:
                     if self._unrecorded(first, second):
                         self.repeats.append(second)
                     else:
-                        yield f"{_show(second)} repeats {_show(first)}"
+                        yield f"{show(second)} repeats {show(first)}"
 
     def _leftover(self):
         for key, contents in self._redis.items():
@@ -152,9 +152,9 @@ class Checker:
         last_here = self._signs[call.pid, call.uid][-1] <= call.end
         died = call.pid not in self._living and self._expelled.get(call.pid, self._last_sign(call.pid)) < until
         if call.handler == "exported":  # a job's process always ends, so that proves nothing
-            died = died and _between(self._history.job_risks, call.start, call.end + self._history.lease)
-        refused = _between(self._history.api_outages, call.start - _WRITE_RETRY, call.end + 1)
-        return (died and last_here) or (refused and _between(self._history.redis_losses, call.end, until))
+            died = died and between(self._history.job_risks, call.start, call.end + self._history.lease)
+        refused = between(self._history.api_outages, call.start - _WRITE_RETRY, call.end + 1)
+        return (died and last_here) or (refused and between(self._history.redis_losses, call.end, until))
 
     def _ran_until(self, call):
         """A time at which the call was certainly still running under its lock."""
@@ -169,14 +169,14 @@ class Checker:
         return self._signs[pid][-1] if self._signs[pid] else 0
 
 
-def _succeeded(call):
+def succeeded(call):
     return call.end is not None and not call.error
 
 
-def _between(spans, start, end):
+def between(spans, start, end):
     return any(began <= end and start <= ended for began, ended in spans)
 
 
-def _show(call):
+def show(call):
     end = f"{call.end:.3f}" if call.end else "never"
     return f"{call.handler}({call.name} {call.uid} v{call.version} {call.spec}, pid {call.pid}, {call.start:.3f}-{end})"

@@ -30,5 +30,6 @@ def mutated(source, mutation):
 
 
 if __name__ == "__main__":
-    Store.source = mutated(Store.source, sys.argv.pop(1))
+    if (mutation := sys.argv.pop(1)) != "none":
+        Store.source = mutated(Store.source, mutation)
     runpy.run_module("oarlock", run_name="__main__")

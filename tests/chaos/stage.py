@@ -30,33 +30,33 @@ class Stage:
         self.target = self._decoy = None  # see `aim`
         self.redis = Replicated(stack)
         self.api_relay = stack.enter_context(Relay(cluster))
-        kube = Kube(cluster)
-        self.widgets = kube.crd(namespace=kube.namespace())
-        self.fleet = fleet = _MutantFleet(
-            directory,
-            name=unique("chaos"),
-            kubeconfig=self.api_relay.kubeconfig,
-            redis_url=self.redis.url,
-            namespace=self.widgets.namespace,
+        self.fleet = _MutantFleet(
+            directory, name=unique("chaos"), kubeconfig=self.api_relay.kubeconfig, redis_url=self.redis.url
         )
-        stack.enter_context(fleet)
-        fleet.mutation = mutation
+        stack.enter_context(self.fleet)
+        self.fleet.mutation = mutation
+        self.keys = Keys.of(self.fleet.name)
+        self._commands = self._install(Kube(cluster), jobs)
+        self.hosts = {role: start() for role, start in self._commands.items()}
+        for role in ("worker-1", "worker-2"):
+            self.hosts[role].wait_for_log("Handling ", timeout=120)
+
+    def _install(self, kube, jobs):
+        """Install the kind and the code, and return the function that starts each command."""
+        fleet, lease = self.fleet, self.lease
+        self.widgets = kube.crd(namespace=kube.namespace())
+        fleet.namespace = self.widgets.namespace
         fleet.files = [fleet.write((_HERE / "handlers.py").read_text())]
         fleet.env = {"CHAOS_GROUP": self.widgets.group, "CHAOS_JOBS": "yes" if jobs else None}
-        self.keys = Keys.of(fleet.name)
-        self._commands = {
+        commands = {
             "watcher-1": lambda: fleet.watcher(lease=lease),
             "watcher-2": lambda: fleet.watcher(lease=lease),
             "worker-1": lambda: fleet.worker(lease=lease, processes=2, threads=4),
             "worker-2": lambda: fleet.worker(lease=lease, processes=1, threads=4),
         }
         if jobs:
-            self._commands["jobs"] = lambda: fleet.start(
-                "jobs", lease=lease, processes=2, queue="exports", namespace=None
-            )
-        self.hosts = {role: start() for role, start in self._commands.items()}
-        for role in ("worker-1", "worker-2"):
-            self.hosts[role].wait_for_log("Handling ", timeout=120)
+            commands["jobs"] = lambda: fleet.start("jobs", lease=lease, processes=2, queue="exports", namespace=None)
+        return commands
 
     def replace(self, role):
         """Kill a command with all its processes, and start it again."""

@@ -9,8 +9,8 @@ from chaos import faults
 from chaos.checker import Checker, History, Violation
 from chaos.workload import Workload
 
-_JOB_RISKS = {*faults.JOB_FAULTS, faults.flush_redis, faults.restart_redis, faults.fail_over_redis}
-_JOB_RISKS |= {faults.cut_redis, faults.delay_redis}
+JOB_RISKS = {*faults.JOB_FAULTS, faults.flush_redis, faults.restart_redis, faults.fail_over_redis}
+JOB_RISKS |= {faults.cut_redis, faults.delay_redis}
 
 
 @dataclass
@@ -39,9 +39,9 @@ def run(stage, *, seed, seconds=0, rounds=1, pause=(0.5, 3), rate=10, objects=40
                 say(f"{at:.3f} {fault.__name__}")
                 fault(stage, choose, history)
                 injected[fault.__name__] += 1
-                if fault in _JOB_RISKS:
+                if fault in JOB_RISKS:
                     history.job_risks.append((at, time.time() + stage.lease))
-            exits += _restart_exited(stage)
+            exits += restart_exited(stage)
 
     calm = time.monotonic()
     while True:
@@ -69,7 +69,7 @@ def run(stage, *, seed, seconds=0, rounds=1, pause=(0.5, 3), rate=10, objects=40
     return Verdict(violations + exits, figures)
 
 
-def _restart_exited(stage):
+def restart_exited(stage):
     for role, host in list(stage.hosts.items()):
         if not host.running:
             yield Violation("exit", f"{role} gave up: {host.log[-500:]}")
