@@ -3,6 +3,8 @@
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 PYTEST_ARGS ?= -n 3
+MODES ?= faults world
+MINUTES ?= 10
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PACKAGES := cli common compat host sandbox sdk testing watcher web workers
@@ -36,8 +38,9 @@ format: venv ## Fix what ruff can
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-chaos: venv ## Break a running fleet for ten minutes, and check the guarantees
-	$(BIN)/python tests/chaos/run.py --minutes 10
+chaos: venv ## Break a fleet, then change its world, for MINUTES each; SEED and MODES choose the runs
+	for mode in $(MODES); do \
+		$(BIN)/python tests/chaos/run.py $$mode --minutes $(MINUTES) $(if $(SEED),--seed $(SEED)) || exit; done
 
 bench: venv ## Run the benchmarks
 	$(BIN)/python benchmarks/run.py
