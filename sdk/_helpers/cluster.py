@@ -8,7 +8,7 @@ from typing import Any
 from oarlock._arguments.patch import Patch
 from oarlock._declaring.filters import Presence
 from oarlock._declaring.options import ResourceName
-from oarlock._helpers.conditions import status_text, with_condition
+from oarlock._helpers.conditions import ConditionEdit, status_text
 from oarlock._helpers.context import current
 from oarlock.common.errors import UsageError
 from oarlock.common.jsonable import dig, jsonable
@@ -59,10 +59,4 @@ def set_condition(type: str, status: bool | str | None, *, reason: str, message:
     generation = dig(call.arguments.get("body", call.body), ("metadata", "generation"))
     if call.resource and "status" not in call.resource.subresources:
         generation = None  # writing it would raise it, so each call would write again
-    values = (type, status_text(status), reason, str(message), generation, datetime.now(UTC))
-
-    def edit(body: Json) -> None:
-        section = body["status"] = body.get("status") or {}
-        section["conditions"] = with_condition(section.get("conditions"), *values)
-
-    patch.fns.append(edit)
+    patch.fns.append(ConditionEdit(type, status_text(status), reason, str(message), generation, datetime.now(UTC)))

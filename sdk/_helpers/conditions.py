@@ -1,6 +1,7 @@
 """Standard conditions, as `kubectl wait` reads them."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,6 +16,22 @@ def status_text(status: bool | str | None) -> str:
     if text not in ("True", "False", "Unknown"):
         raise UsageError(f'A condition\'s status must be True, False or "Unknown", not {status!r}.')
     return text
+
+
+@dataclass(frozen=True)
+class ConditionEdit:
+    """The function that `set_condition` adds to `patch.fns`."""
+
+    type: str
+    status: str
+    reason: str
+    message: str
+    generation: int | None
+    now: datetime
+
+    def __call__(self, body: Json) -> None:
+        section = body["status"] = body.get("status") or {}
+        section["conditions"] = with_condition(section.get("conditions"), **vars(self))
 
 
 def with_condition(

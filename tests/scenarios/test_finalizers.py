@@ -28,7 +28,7 @@ def test_only_our_finalizer_changes(crd, fleet, http_relay):
     rivals = [[{"op": "add", "path": "/metadata/finalizers/-", "value": "example.dev/late"}]]
 
     def get_in_first(request):
-        if request.method == "PATCH" and "finalizers" in request.body["metadata"] and rivals:
+        if request.method == "PATCH" and "finalizers" in str(request.body) and rivals:
             widgets.patch("a", rivals.pop())
 
     http_relay.before = get_in_first

@@ -9,7 +9,6 @@ import hashlib
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import orjson
@@ -20,9 +19,10 @@ from oarlock._helpers.context import Call
 from oarlock.common.errors import UsageError
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.discovery import Discovery
-from oarlock.common.kube.errors import Conflict, NotFound
+from oarlock.common.kube.errors import Conflict, NotFound, NotServed
 from oarlock.common.kube.namespaces import matches
 from oarlock.common.resources import Json, Resource
+from oarlock.common.selectors import Selector
 from oarlock.workers.helpers.reading import Reader, place, receipt_key
 from oarlock.workers.helpers.recent import remember
 from oarlock.workers.progress.inputs import Inputs
@@ -52,6 +52,13 @@ class Applier:
         self._manager = manager
 
     def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool) -> Json:
+        try:
+            return self._apply(call, manifest, adopt, force)
+        except NotServed:  # its CRD has changed since it was discovered
+            self._discovery.refresh(manifest["apiVersion"].rpartition("/")[0])
+            return self._apply(call, manifest, adopt, force)
+
+    def _apply(self, call: Call, manifest: Json, adopt: bool, force: bool) -> Json:
         resource, manifest = self._completed(call, manifest, adopt)
         namespace, name = manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
         key = receipt_key(resource, namespace, name)
@@ -88,14 +95,34 @@ class Applier:
                 continue
             group, _, version = api_version.rpartition("/")
             resource = Resource(group, version, plural)
-            body = self._api.get(resource, namespace, name)
-            if body and not (body["metadata"]["uid"] == uid and owner["metadata"]["uid"] in _owners(body)):
-                continue
-            if body:
-                options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
-                with suppress(NotFound, Conflict):
-                    self._api.request("DELETE", resource.path(namespace, name), body=options)
-            remember(receipts, receipt_key(resource, namespace, name), {"uid": uid, "pruned": now}, _MOST_RECEIPTS)
+            try:
+                gone = self._delete(resource, namespace, name, uid, owner)
+            except NotServed:
+                served = self._served_now(resource)
+                gone = served is None or self._delete(served, namespace, name, uid, owner)
+            if gone:
+                remember(receipts, receipt_key(resource, namespace, name), {"uid": uid, "pruned": now}, _MOST_RECEIPTS)
+
+    def _delete(self, resource: Resource, namespace: str, name: str, uid: str, owner: Json) -> bool:
+        """False if the object of that name is not the owner's to delete."""
+        body = self._api.get(resource, namespace, name)
+        if body is None:
+            return True
+        if body["metadata"]["uid"] != uid or owner["metadata"]["uid"] not in _owners(body):
+            return False
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        try:
+            self._api.request("DELETE", resource.path(namespace, name), body=options)
+        except NotServed:
+            raise
+        except (NotFound, Conflict):
+            pass
+        return True
+
+    def _served_now(self, resource: Resource) -> Resource | None:
+        """The kind in a version that is still served. None if it is uninstalled, which has deleted its objects."""
+        self._discovery.refresh(resource.group)
+        return next(iter(self._discovery.resolve(Selector(group=resource.group, plural=resource.plural))), None)
 
     def _completed(self, call: Call, manifest: Json, adopt: bool) -> tuple[Resource, Json]:
         api_version, kind, given = manifest.get("apiVersion"), manifest.get("kind"), manifest.get("metadata")

@@ -1,23 +1,26 @@
-"""What one write sends: a handler's patch, the record and the finalizer, on condition of the object's version."""
+"""What one write sends: a handler's patch, the record and the finalizer, and on what condition."""
 
+import enum
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from oarlock._declaring.handlers import Trigger
 from oarlock._helpers.conditions import with_condition
 from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import dig, merge, merge_diff
 from oarlock.common.kube.errors import ApiError, Conflict, NotFound, Unreachable
 from oarlock.common.resources import Json
+from oarlock.workers.passes import json_patch
 from oarlock.workers.progress import codec
 from oarlock.workers.progress.agenda import Agenda
 from oarlock.workers.progress.choice import annotation
-from oarlock.workers.progress.inputs import Inputs
+from oarlock.workers.progress.inputs import Inputs, within_essence
 from oarlock.workers.progress.notes import RESTORE_MEMORY
 from oarlock.workers.progress.outcome import Outcome, describe
-from oarlock.workers.progress.record import Record, State
+from oarlock.workers.progress.record import Cause, Record, State
 from oarlock.workers.subject import Subject
 
 _MOST_CONFLICTS = 10
@@ -31,6 +34,14 @@ class PatchRejected(OarlockError):
     """The handler's own patch is at fault, so sending it again would not help."""
 
 
+class Guard(enum.IntEnum):
+    """What must be unchanged for a request to be applied. Each conflict moves on to the next, and round again."""
+
+    VERSION = 0  # everything: a merge patch, which costs the API server least
+    INPUTS = 1  # as RECORD, and the object's inputs and the fields that are written
+    RECORD = 2  # the UID, our record, whether it is being deleted, and what the patch was computed from
+
+
 class _Sent(NamedTuple):
     outcome: Outcome
     agenda: Agenda  # what is due if the API server stores the patch as it is
@@ -40,11 +51,12 @@ class _Sent(NamedTuple):
 
 
 class Request(NamedTuple):
-    """One conditional merge patch."""
+    """One conditional patch."""
 
-    patch: Json
+    patch: Json  # a merge patch that names the version
     handlers_part: Json  # what of it is not our bookkeeping
     subresource: str | None = None
+    operations: list[Json] | None = None  # after a conflict: the JSON Patch to send in its place
 
 
 class Write:
@@ -54,15 +66,20 @@ class Write:
     request nor an agenda, `rebase` on a live body.
     """
 
-    def __init__(self, subject: Subject, outcome: Outcome, has_daemons: Callable[[], bool]) -> None:
+    def __init__(
+        self, subject: Subject, outcome: Outcome, has_daemons: Callable[[], bool], status_apart: bool | None = None
+    ) -> None:
         self.agenda: Agenda | None = None  # what is due, once nothing more is to be sent
+        self.status_apart = "status" in subject.kind.resource.subresources if status_apart is None else status_apart
         self._subject = subject
         self._outcome = outcome
         self._has_daemons = has_daemons
         self._names = subject.kind.names
-        self._status_apart = "status" in subject.kind.resource.subresources
         self._status_sent = False
         self._conflicts = 0
+        self._guard = Guard.VERSION
+        self._finalizers: list[str] | None = None  # as they are to be, if that is not as they are
+        self._refusal: ApiError | None = None  # of all but the finalizer, which then goes alone
         self._behind = False  # the next step is a `rebase`
         self._confirmed = False  # the body is from the API server, and from after the handler
         self._sent: _Sent | None = None  # what the main patch holds, until its fate is known
@@ -74,14 +91,19 @@ class Write:
         wanted, outcome = self._wanted_by_handler()
         inputs = subject.inputs if wanted is body else subject.inputs_of(wanted)
         agenda = subject.reschedule(folded(subject, outcome, inputs), inputs)
+        self._finalizers = self._wanted_finalizers(wanted["metadata"], agenda)
+        if self._refusal:
+            if self._finalizers is None:
+                raise self._refusal
+            return self._finalizer_alone(agenda)
         if subject.kind.ready:
             wanted = self._with_ready_condition(wanted, agenda)
 
         patch = merge_diff(body, wanted) if wanted is not body else {}
-        if self._status_apart and "status" in patch:
+        if self.status_apart and "status" in patch:
             status = {"status": patch.pop("status")}
             if not self._status_sent:
-                return Request({**status, "metadata": {"resourceVersion": subject.version}}, status, "status")
+                return self._request(status, status, "status")
 
         own, record, text = self._bookkeeping(wanted["metadata"], agenda)
         if not patch and not own:
@@ -92,15 +114,18 @@ class Write:
                 subject.record = agenda.record  # as stored: the outcome has settled a retry or an interruption
         elif patch or outcome.entry is not None or self._may_restore(agenda.record):
             self._sent = _Sent(outcome, agenda, own, record, text)
-            metadata = {**patch.get("metadata", {}), **own, "resourceVersion": subject.version}
+            metadata = {**patch.get("metadata", {}), **own}
             if "annotations" in own:
                 theirs = {} if wanted is body else self._annotation_changes(wanted)
                 metadata["annotations"] = {**theirs, **own["annotations"]}
-            return Request({**patch, "metadata": metadata}, patch)
+            return self._request({**patch, "metadata": metadata}, patch)
+        elif self._finalizers is not None:
+            return self._finalizer_alone(agenda)
         self.agenda = agenda
         return None
 
     def accepted(self, request: Request, reply: Json) -> None:
+        """Raises the refusal of the rest, if this was the finalizer that went without it."""
         subject, before, sent = self._subject, self._subject.body, self._sent
         self._confirmed = True
         for path in _pruned(request.handlers_part, reply):
@@ -116,6 +141,10 @@ class Write:
         if sent is None:
             self._status_sent = True
             return
+        if "finalizers" in sent.own and not subject.has_finalizer:
+            self._report_lost_clean_up(sent.agenda)
+        if self._refusal:
+            raise self._refusal
         outcome = sent.outcome
         if outcome.joins and outcome.shown and outcome.patch and subject.record:
             # The server may have defaulted or pruned what the handler patched. The next write corrects the baseline.
@@ -125,15 +154,23 @@ class Write:
         self.agenda = subject.reschedule()
 
     def refused(self, request: Request, error: ApiError) -> None:
-        """Raises, unless a live body may help: `PatchRejected` if the handler is at fault, and else the error."""
+        """Raises, unless another request may help: `PatchRejected` if the handler is at fault, and else the error."""
+        if request.operations and _may_be_failed_test(error):
+            error = Conflict(409, "Conflict", "the object keeps changing in what this write depends on")
+        patches = self._outcome.patch or self._outcome.fns
         rejected = error.status in _REJECTIONS or any(words in error.message for words in _REJECTING_WORDS)
-        if rejected and request.handlers_part and (self._outcome.patch or self._outcome.fns):
+        if rejected and request.handlers_part and patches:
             raise PatchRejected(f"the API server rejected its patch: {error}") from error
+        if is_lasting(error) and self._finalizers is not None and not (patches or self._refusal):
+            self._refusal = error
+            return
         self._conflicts += 1 if isinstance(error, Conflict) else _MOST_CONFLICTS // 2
         if self._conflicts > _MOST_CONFLICTS or not isinstance(error, Conflict | Unreachable | NotFound):
             raise error
-        if isinstance(error, NotFound):
-            self._status_apart = False  # if the object is still there, its CRD has lost the subresource
+        if isinstance(error, Conflict):
+            self._guard = Guard((self._guard + 1) % len(Guard))
+        elif isinstance(error, NotFound) and request.subresource:
+            self.status_apart = False  # if the object is still there, its CRD has lost the subresource
         self._behind = True
 
     def rebase(self, live: Json | None) -> None:
@@ -145,6 +182,49 @@ class Write:
             subject.wrote(sent.record, sent.text)  # it got no answer, and did arrive
             subject.accept(live)
             self._outcome = NO_OUTCOME
+
+    def _request(self, patch: Json, handlers_part: Json, subresource: str | None = None) -> Request:
+        subject, operations = self._subject, None
+        if self._guard is not Guard.VERSION:
+            operations = json_patch.operations(subject.body, patch, self._unchanged(patch))
+        metadata = {**patch.get("metadata", {}), "resourceVersion": subject.version}
+        return Request({**patch, "metadata": metadata}, handlers_part, subresource, operations)
+
+    def _unchanged(self, patch: Json) -> Iterator[json_patch.Path]:
+        """The paths that the present `Guard` tests."""
+        body, outcome = self._subject.body, self._outcome
+        yield ("metadata", "uid")
+        yield ("metadata", "annotations", self._names.progress)
+        yield ("metadata", "deletionTimestamp")
+        if "finalizers" in patch.get("metadata", {}):
+            yield ("metadata", "finalizers")
+        if outcome.fns:
+            try:
+                yield from json_patch.read_by(outcome.fns, merge(body, outcome.patch))
+            except Exception:  # they work on plain dicts alone, so they may have read anything
+                yield ()
+        if self._guard is Guard.INPUTS:
+            yield from ((key,) for key in body if within_essence((key,)))
+            yield from (("metadata", "labels"), ("metadata", "annotations"), *json_patch.written(patch))
+
+    def _finalizer_alone(self, agenda: Agenda) -> Request:
+        """The finalizer does not wait with our annotations: without it, a deletion would skip the clean-up."""
+        own = {"finalizers": self._finalizers}
+        self._sent = _Sent(NO_OUTCOME, agenda, own, None, None)
+        return self._request({"metadata": own}, {})
+
+    def _report_lost_clean_up(self, agenda: Agenda) -> None:
+        """Our finalizer has gone. Say so if that is because filters rule out every delete handler."""
+        kind = self._subject.kind
+        ids = {handler.id for handler in kind.of(Trigger.DELETE) if not handler.optional}
+        called = agenda.record and any(agenda.record.entry(id).done == Cause.DELETE for id in ids)
+        if ids and not called and not any(task.handler.id in ids for task in agenda.tasks):
+            # A daemon may be all that the finalizer was ever there for.
+            log = self._subject.logger.info if kind.of(Trigger.DAEMON) else self._subject.logger.warning
+            log(
+                "Our finalizer is removed, as the filters of %s no longer match. A deletion brings no clean-up.",
+                ", ".join(map(repr, sorted(ids))),
+            )
 
     def _wanted_by_handler(self) -> tuple[Json, Outcome]:
         body = self._subject.body
@@ -180,7 +260,15 @@ class Write:
                 text = annotations[names.progress] = codec.encode(record, self._budget(present))
             if annotations := {key: value for key, value in annotations.items() if present.get(key) != value}:
                 changes["annotations"] = annotations
+        if self._finalizers is not None:
+            changes["finalizers"] = self._finalizers
+        return changes, record if text else None, text
 
+    def _wanted_finalizers(self, metadata: Json, agenda: Agenda) -> list[str] | None:
+        """None if they stay as they are."""
+        subject, names = self._subject, self._names
+        if not subject.kind.recorded or subject.unreadable:
+            return None
         finalizers: list[str] = metadata.get("finalizers") or []
         keep = agenda.finalizer or self._has_daemons()
         others = [name for name in finalizers if name not in subject.finalizers]
@@ -190,9 +278,7 @@ class Write:
             wanted = finalizers if set(finalizers) - set(others) == {names.finalizer} else [*others, names.finalizer]
         else:
             wanted = others
-        if wanted != finalizers:
-            changes["finalizers"] = wanted
-        return changes, record if text else None, text
+        return None if wanted == finalizers else wanted
 
     def _flag_unreadable(self, metadata: Json) -> Json:
         shown = dig(metadata, ("annotations", self._names.state))
@@ -231,12 +317,19 @@ class Write:
     def _with_ready_condition(self, wanted: Json, agenda: Agenda) -> Json:
         record = agenda.record
         state = record.state if record else None
-        if record is None or state is None or (state is State.READY and agenda.unfinished):
-            return wanted
         conditions, generation = dig(wanted, ("status", "conditions")), wanted["metadata"].get("generation")
-        arguments = ("Ready", state is State.READY, state, agenda.reason or "")
+        if record and state in (None, State.READY) and agenda.overlooked:
+            if not any(dig(condition, "type") == "Ready" for condition in conditions or ()):
+                return wanted
+            status, reason, message = None, "Filtered", "The reconciler's filters rule the object out."
+            generation = None
+        elif state is None or (state is State.READY and agenda.unfinished):
+            return wanted
+        else:
+            status, reason, message = state is State.READY, state, agenda.reason or ""
+        arguments = ("Ready", status, reason, message)
         updated = with_condition(conditions, *arguments, generation, datetime.now(UTC))
-        if updated != conditions and generation and not self._status_apart:
+        if updated != conditions and generation and not self.status_apart:
             # Without the subresource, this very write raises the generation.
             updated = with_condition(conditions, *arguments, generation + 1, datetime.now(UTC))
         return {**wanted, "status": {**(wanted.get("status") or {}), "conditions": updated}}
@@ -248,6 +341,16 @@ def folded(subject: Subject, outcome: Outcome, inputs: Inputs) -> Record | None:
         return subject.record
     record = outcome.fold(subject.record or Record(subject.metadata["uid"]), inputs)
     return record if subject.record or record.entries or record.settled else None
+
+
+def is_lasting(error: ApiError) -> bool:
+    """Whether a write is refused until somebody changes the object, the rights or the rules."""
+    return not (error.transient or isinstance(error, Conflict | NotFound))
+
+
+def _may_be_failed_test(error: ApiError) -> bool:
+    """The API server does not say why a JSON Patch cannot be applied. It does say why the result is not allowed."""
+    return error.status in _REJECTIONS and not any(words in error.message for words in ("is invalid", "denied"))
 
 
 def _is_echo(reply: Json, body: Json, metadata: Json) -> bool:

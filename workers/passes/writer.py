@@ -3,13 +3,20 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from oarlock.common.jsonable import merge
 from oarlock.common.kube.errors import ApiError
+from oarlock.common.queue.marks import Interruption
+from oarlock.common.resources import Json
+from oarlock.workers.passes import json_patch
 from oarlock.workers.passes.attempt import Attempt
-from oarlock.workers.passes.patches import NO_OUTCOME, PatchRejected, Request, Write, folded
+from oarlock.workers.passes.patches import NO_OUTCOME, PatchRejected, Request, Write, folded, is_lasting
 from oarlock.workers.progress.agenda import Agenda, Wait
 from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import ObjectGone, Subject
+
+_JSON_PATCH = "application/json-patch+json"
+_PATCHING = "fieldManager=oarlock&fieldValidation=Ignore"
 
 
 class Writer:
@@ -19,23 +26,26 @@ class Writer:
         self._subject = subject
         self._notes = subject.notes.writes
         self._has_daemons = has_daemons
+        self._status_apart = "status" in subject.kind.resource.subresources  # until the API server shows otherwise
 
     def save(self, outcome: Outcome = NO_OUTCOME) -> Agenda:
         """Bring the object up to date, with no call if it is. Returns what is due after that."""
         subject = self._subject
         if subject.kind.observed:
             return self._keep_in_notes(outcome)
-        write = Write(subject, outcome, self._has_daemons)
+        write = Write(subject, outcome, self._has_daemons, self._status_apart)
         while write.agenda is None:
             if request := write.next_request():
-                self._send(write, request)
+                write = self._send(write, request)
             elif write.agenda is None:
                 write.rebase(subject.fetch())
+                self._note_status_apart(write.status_apart)
         return write.agenda
 
     def commit(self, outcome: Outcome, attempt: Attempt | None = None) -> Agenda | None:
         """`save` a handler's outcome. A rejected patch becomes its failure; any other error leaves it pending."""
-        self._notes.pending = outcome
+        basis = outcome.basis or self._subject.inputs.snapshot().digest
+        self._notes.pending = replace(outcome, basis=basis)
         try:
             agenda: Agenda | None = self.save(outcome)
         except PatchRejected as rejection:
@@ -54,7 +64,9 @@ class Writer:
         except ApiError as error:
             cleaned_up = pending and pending.entry and Cause.DELETE in (pending.entry.done, pending.entry.owed)
             # In a deletion, only a delete handler's outcome is still of use, and may hold the deletion up.
-            if error.transient or cleaned_up or not self._subject.deleting:
+            if pending and is_lasting(error) and self._is_superseded(pending):
+                self._supersede(pending, error)
+            elif error.transient or cleaned_up or not self._subject.deleting:
                 raise
         self.drop_pending()
 
@@ -85,18 +97,77 @@ class Writer:
     def drop_pending(self) -> None:
         self._notes.pending = None
 
-    def _send(self, write: Write, request: Request) -> None:
+    def _is_superseded(self, pending: Outcome) -> bool:
+        """Whether the object has been edited, or `oarlock retry` run, since the outcome was made."""
         subject = self._subject
-        subject.runtime.lease.check()
-        namespace, name = subject.metadata.get("namespace"), subject.metadata["name"]
+        return subject.claim.marks.retry or pending.basis not in (None, subject.inputs.snapshot().digest)
+
+    def _supersede(self, pending: Outcome, error: ApiError) -> None:
+        """Count its call as interrupted: it has had its effects, so it is due even if its inputs have gone back."""
+        subject, id = self._subject, pending.handler
+        subject.logger.warning("What %r did is given up after an edit or a retry, as it is refused: %s", id, error)
+        self.drop_pending()
+        if pending.entry is None or subject.record is None:
+            return
+        before, follows = subject.record.entry(id), id in subject.kind.followers
+        children = tuple(sorted({*before.children, *pending.entry.children}))
+        owed = before.owed or (Cause.UPDATE if follows else None)
         try:
-            reply = subject.program.api.patch(
-                subject.kind.resource, namespace, name, request.patch, subresource=request.subresource
-            )
+            self.save(Outcome(id, replace(before.calm(), owed=owed, children=children)))
+        except ApiError as refusal:
+            if not is_lasting(refusal):
+                raise
+        finally:
+            if follows and subject.record.entry(id).owed is None:
+                subject.notes.interrupted = Interruption(subject.record.serial, id)
+                subject.record = subject.record.with_entry(id, replace(before.calm(), owed=owed))
+
+    def _send(self, write: Write, request: Request) -> Write:
+        """Returns the write to go on with."""
+        subject, before = self._subject, self._subject.body
+        subject.runtime.lease.check()
+        try:
+            reply = self._patch(request)
         except ApiError as error:
             write.refused(request, error)
-        else:
-            write.accepted(request, reply)
+            return write
+        status = None if request.subresource else request.handlers_part.get("status")
+        if status and self._has_missed_subresource(request, before, reply):
+            write.accepted(request._replace(handlers_part={**request.handlers_part, "status": {}}), reply)
+            self._note_status_apart(True)
+            pending = self._notes.pending
+            rest = Outcome(pending.handler if pending else "", patch={"status": status})
+            self._notes.pending = pending and replace(rest, basis=subject.inputs.snapshot().digest)
+            return Write(subject, rest, self._has_daemons, status_apart=True)
+        write.accepted(request, reply)
+        return write
+
+    def _patch(self, request: Request) -> Json:
+        subject = self._subject
+        api, resource = subject.program.api, subject.kind.resource
+        namespace, name = subject.metadata.get("namespace"), subject.metadata["name"]
+        if request.operations is None:
+            return api.patch(resource, namespace, name, request.patch, subresource=request.subresource)
+        path, body = resource.path(namespace, name, request.subresource), json_patch.encode(request.operations)
+        return api.request("PATCH", path, params=_PATCHING, body=body, content_type=_JSON_PATCH)
+
+    def _has_missed_subresource(self, request: Request, before: Json, reply: Json) -> bool:
+        """Whether the status was passed over because the CRD has gained the subresource, and not pruned."""
+        resource = self._subject.kind.resource
+        if not resource.group or (request.operations is None and reply.get("status") != before.get("status")):
+            return False
+        if merge(reply, {"status": request.handlers_part["status"]}) == reply:
+            return False
+        try:
+            served = self._subject.program.api.request("GET", f"/apis/{resource.api_version}")["resources"]
+        except ApiError:
+            return True  # the subresource itself will tell, and the status stays pending meanwhile
+        return any(each["name"] == f"{resource.plural}/status" for each in served)
+
+    def _note_status_apart(self, apart: bool) -> None:
+        if apart != self._status_apart:
+            self._status_apart = apart
+            self._subject.program.catalog.doubt()
 
     def _blame(self, outcome: Outcome, attempt: Attempt | None, rejection: PatchRejected) -> Outcome | None:
         """The outcome for a handler whose patch cannot be written."""

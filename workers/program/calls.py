@@ -24,6 +24,7 @@ from oarlock.common.logs import ObjectLogger
 from oarlock.common.metrics import Metrics
 from oarlock.common.resources import Json, Resource
 from oarlock.workers.helpers.services import Services
+from oarlock.workers.program.forks import EndsForks
 from oarlock.workers.program.loop import Loop
 from oarlock.workers.program.tables import Indices
 from oarlock.workers.progress.agenda import Change
@@ -87,8 +88,10 @@ class Invocation(Call):
         """As `run`, from a task on the loop."""
         try:
             with self._context():
-                result = self.handler.fn(**self.arguments)
-                value = use(await result if inspect.isawaitable(result) else result)
+                with EndsForks():
+                    result = self.handler.fn(**self.arguments)
+                    result = await result if inspect.isawaitable(result) else result
+                value = use(result)
         except BaseException as error:
             return self.fail(error, judge)
         return self._count(Verdict("succeeded", value=value))

@@ -4,10 +4,12 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from types import FrameType
 from typing import Any
+
+from oarlock.workers.program.forks import EndsForks
 
 
 class Loop:
@@ -19,12 +21,13 @@ class Loop:
         self._awaited: dict[int, Awaitable[Any]] = {}  # by the thread that waits for it
         if self._own:
             # Each handler may be waiting in `to_thread`, and its sub-handlers too.
-            self.loop.set_default_executor(ThreadPoolExecutor(2 * threads + 32, "asyncio"))
+            self.loop.set_default_executor(_Threads(2 * threads + 32, "asyncio"))
             threading.Thread(target=self._serve, name="loop", daemon=True).start()
 
     def call(self, fn: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         """Call a function in this thread, and wait for whatever it returns that can be awaited."""
-        result = fn(**arguments)
+        with EndsForks():
+            result = fn(**arguments)
         if not inspect.isawaitable(result):
             return result
         self._awaited[threading.get_ident()] = result
@@ -53,8 +56,20 @@ class Loop:
             self.loop.run_forever()
 
 
+class _Threads(ThreadPoolExecutor):
+    """The threads of `asyncio.to_thread`."""
+
+    def submit(self, fn: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        def run() -> Any:
+            with EndsForks():
+                return fn(*arguments, **keywords)
+
+        return super().submit(run)
+
+
 async def _caught(awaitable: Awaitable[Any]) -> tuple[Any, BaseException | None]:
     try:
-        return await awaitable, None
+        with EndsForks():
+            return await awaitable, None
     except BaseException as error:  # SystemExit would otherwise stop the loop for all handlers
         return None, error

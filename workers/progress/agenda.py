@@ -74,6 +74,7 @@ class Agenda:
     daemons: Sequence[Handler] = ()  # those that should be running
     finalizer: bool = False  # whether the object should carry ours
     schedule: Schedule = field(default_factory=Schedule)  # as it should stand now
+    overlooked: bool = False  # filters keep the present inputs from the reconcilers that have `ready=True`
 
     def due(self, now: float) -> list[Task]:
         """In the order of their declaration, but ticks last: the others should see what the last tick wrote."""

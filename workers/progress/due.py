@@ -11,7 +11,7 @@ from oarlock.workers.progress import baselines
 from oarlock.workers.progress.agenda import Agenda, Change, Situation, Task
 from oarlock.workers.progress.baselines import FOLLOWERS
 from oarlock.workers.progress.matching import judges_change, matches_change, matches_state, matches_when
-from oarlock.workers.progress.record import Cause, Entry, Record, State
+from oarlock.workers.progress.record import BLANK, Cause, Entry, Record, State
 from oarlock.workers.progress.schedule import Edit
 
 CAUSES = {
@@ -46,6 +46,7 @@ class _Assessment:
         self.tasks: dict[str, Task] = {}  # one for each id, however many decorators it has
         self.ticks: dict[str, float | None] = {}
         self.daemons: list[Handler] = []
+        self.reconciling: set[str] = set()  # the reconcilers whose filters match
 
     def agenda(self) -> Agenda:
         self._note_edit()
@@ -75,7 +76,7 @@ class _Assessment:
             return Agenda(None, tasks, self.daemons, finalizer, schedule)
         state = self._state()
         record = self.record if state == self.record.state else replace(self.record, state=state)
-        return Agenda(record, tasks, self.daemons, finalizer, schedule)
+        return Agenda(record, tasks, self.daemons, finalizer, schedule, self._is_overlooked())
 
     def _note_edit(self) -> None:
         if any(handler.idle is not None for handler in self.handlers):
@@ -125,16 +126,19 @@ class _Assessment:
         return self._task(handler, change) if matches_change(unfiltered, change.old, change.new, arguments) else None
 
     def _reconciliation(self, handler: Handler, entry: Entry) -> Task | None:
+        # Only the next call ends a `Requeue`, however long filters or waits keep that off.
+        again = self.ticks[handler.id] = self.schedule.ticks.get(handler.id)
         task = self._if_matching(handler, self._change(handler))
+        if task is None:
+            return None
+        self.reconciling.add(handler.id)
         if (
-            task is None
-            or entry.owed
+            entry.owed
             or entry.baseline != self.inputs.snapshot(handler.field).digest
             or handler.id in self.schedule.requeued
             or self.schedule.resumed.get(handler.id) != self.situation.generation
         ):
             return task
-        again = self.ticks[handler.id] = self.schedule.ticks.get(handler.id)
         return None if again is None else replace(task, at=again, routine=True)
 
     def _resumption(self, handler: Handler, entry: Entry) -> Task | None:
@@ -278,7 +282,7 @@ class _Assessment:
     def _note_troubles(self) -> None:
         """Put this pass's waits into the record, and take out the troubles of handlers that are no longer due."""
         running = {daemon.id for daemon in self.daemons}
-        for id in self.situation.handlers:
+        for id in {**self.situation.handlers, **self.record.entries}:  # also those that the code no longer has
             before = entry = self.record.entry(id)
             wait = self.situation.waits.get(id)
             if id not in self.tasks:
@@ -298,7 +302,24 @@ class _Assessment:
                 return trouble
             if not all(task.routine for task in self.tasks.values()):
                 return State.PROCESSING if self.situation.slow else self.record.state
-        return State.READY if self.record.state is State.READY or any(map(self._in_reach, self.handlers)) else None
+        if any(map(self._in_reach, self.handlers)):
+            return State.READY
+        stays = self.record.state is State.READY and not any(map(self._is_behind, self.handlers))
+        return State.READY if stays else None
+
+    def _is_behind(self, handler: Handler) -> bool:
+        """Whether a handler that has had this object has yet to deal with its present inputs."""
+        entry = self.record.entry(handler.id)
+        return bool(entry.owed) or entry.baseline not in (None, self.inputs.snapshot(handler.field).digest)
+
+    def _is_overlooked(self) -> bool:
+        vouching = [handler for handler in self.handlers if handler.ready]
+        if not vouching or self.deleting or any(handler.id in self.reconciling for handler in vouching):
+            return False
+        if earlier := [handler for handler in vouching if self.record.entry(handler.id) != BLANK]:
+            return all(map(self._is_behind, earlier))
+        # They have never had this object, so the condition speaks for the other handlers that follow its changes.
+        return not (self.reconciling or any(map(self._in_reach, self.followers)))
 
     def _trouble(self) -> State | None:
         entries = [self.record.entry(id) for id in (*self.tasks, *(daemon.id for daemon in self.daemons))]

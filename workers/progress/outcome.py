@@ -30,6 +30,7 @@ class Outcome:
     joins: bool = False  # the handler's own patch counts as shown to it
     patch: Json = field(default_factory=dict)
     fns: Sequence[Callable[[Any], object]] = ()
+    basis: str | None = None  # while it is pending: the digest of the object's inputs when it was made
 
     def applied_to(self, body: Json) -> Json:
         """The body as the handler wants it. Raises whatever its `fns` do."""
@@ -66,13 +67,21 @@ class Outcome:
         return record.with_entry(self.handler, replace(self.entry, baseline=shown.digest), shown)
 
     def to_json(self) -> list[Any]:
-        entry = self.entry and entry_to_json(self.entry)
-        return [self.handler, entry, self.shown and list(self.shown), self.joins, self.patch]
+        """Earlier releases read exactly five items. So `basis` goes in the entry, or else in the unused `shown`."""
+        entry = None if self.entry is None else entry_to_json(self.entry)
+        shown = self.shown and list(self.shown)
+        if entry is None:
+            shown = [self.basis, None] if self.basis else None
+        elif self.basis:
+            entry["basis"] = self.basis
+        return [self.handler, entry, shown, self.joins, self.patch]
 
     @classmethod
     def from_json(cls, data: list[Any]) -> Self:
         handler, entry, shown, joins, patch = data
-        return cls(handler, None if entry is None else entry_from_json(entry), shown and Snapshot(*shown), joins, patch)
+        if entry is None:
+            return cls(handler, joins=joins, patch=patch, basis=shown and shown[0])
+        return cls(handler, entry_from_json(entry), shown and Snapshot(*shown), joins, patch, basis=entry.get("basis"))
 
 
 def backoff(tries: int, longest: float = 300.0) -> float:

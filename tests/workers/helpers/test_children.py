@@ -5,6 +5,7 @@ import base64
 import pytest
 
 from support import eventually, stored_text
+from support.conversion import in_version, serve
 
 KINDS = {"widgets": {}}
 SOURCE = """
@@ -288,3 +289,32 @@ def test_a_converged_system_makes_no_calls_even_after_a_restart(world):
     world.settle()
     assert runs(world, "calm") == before + 2
     assert [request.path for request in world.relay.requests[mark:] if request.method != "GET"] == []
+
+
+def test_a_childs_kind_may_retire_its_version_or_go(world, kube):
+    parts = kube.crd("parts", versions=("v1", "v2"), namespace=world.widgets.namespace)
+    later = in_version(parts, "v2")
+
+    def want(kind, name):
+        manifest = {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}}
+        world.widgets.patch("assembly", spec={"manifest": manifest})
+
+    create(world, "assembly")
+    want(parts, "old")
+    eventually(lambda: parts.get("old"))
+    world.settle()
+    serve(parts, "v2")
+    want(parts, "stale")
+    world.fleet.wait_for_log(f"no kind Part in {parts.api_version}. Use .*v2")
+    want(later, "new")
+    later.wait_until_gone("old", 20)
+    world.widgets.wait_for_state("assembly")
+
+    definitions = kube.kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+    definitions.delete(parts.id)
+    definitions.wait_until_gone(parts.id)
+    world.widgets.patch("assembly", spec={"manifest": None})
+    eventually(
+        lambda: "parts" not in world.widgets.annotations("assembly")[f"{world.fleet.name}.oarlock.dev/progress"], 20
+    )
+    assert world.widgets.state("assembly") == "Ready"

@@ -10,6 +10,7 @@ from oarlock.common.kube.errors import ApiError, Conflict, Forbidden, Unreachabl
 from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.passes.patches import PatchRejected, Write
 from oarlock.workers.progress.outcome import Outcome
+from oarlock.workers.progress.record import Entry
 from oarlock.workers.subject import ObjectGone
 from support.offline import NAMES, WIDGETS, widget
 
@@ -141,3 +142,39 @@ def test_a_refusal_is_the_handlers_fault_only_if_its_patch_is_invalid(write_of, 
     write = write_of(lambda **_: result)
     with pytest.raises(raised):
         write.refused(write.next_request(), error)
+
+
+def conditions_of(request):
+    return {each["path"]: each["value"] for each in request.operations if each["op"] == "test"}
+
+
+def test_each_conflict_asks_for_less_but_always_for_what_the_patch_was_computed_from(offline, write_of):
+    def add(body):
+        body["status"]["total"] = body["status"].get("seen", 0) + body["spec"]["size"]
+
+    offline.on(on.delete, "unmake")
+    write = write_of(lambda patch, **_: patch.fns.append(add) or "done")
+    live = widget(5, annotations={"a": "b"}) | {"status": {"seen": 2, "beat": 7}}
+    assert write.next_request().operations is None
+    careful = conditions_of(rebased(write, CONFLICT, live))
+    least = conditions_of(rebased(write, ApiError(422, "Invalid", "the server rejected our request"), live))
+    assert least == {
+        "/metadata/uid": "u",
+        f"/metadata/annotations/{NAMES.progress.replace('/', '~1')}": None,
+        "/metadata/deletionTimestamp": None,
+        "/metadata/finalizers": None,
+        "/status/seen": 2,
+        "/spec/size": 1,
+    }
+    assert careful.keys() - least.keys() == {
+        *("/spec", "/metadata/labels", "/metadata/annotations", "/status/make", "/status/total"),
+        f"/metadata/annotations/{NAMES.marker.replace('/', '~1')}",
+    }
+    with pytest.raises(PatchRejected):
+        write.refused(write.next_request(), ApiError(422, "Invalid", 'Widget "a" is invalid: status.total'))
+
+
+@pytest.mark.parametrize("entry", [None, Entry(), Entry(done="create")])
+def test_a_pending_outcome_remembers_its_inputs_in_the_five_items_that_the_release_reads(entry):
+    outcome = Outcome("make", entry, patch={"a": 1}, basis="digest")
+    assert (len(outcome.to_json()), Outcome.from_json(outcome.to_json())) == (5, outcome)

@@ -15,7 +15,7 @@ from oarlock.workers.progress.agenda import Situation
 from oarlock.workers.progress.due import assess
 from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.outcome import Outcome, after_failure
-from oarlock.workers.progress.record import Cause, Entry, State
+from oarlock.workers.progress.record import Cause, Entry, Record, State
 from oarlock.workers.progress.schedule import Schedule
 
 SIZE, PHASE = ("spec", "size"), ("status", "phase")
@@ -208,3 +208,27 @@ class Progress(RuleBasedStateMachine):
 
 TestProgress = Progress.TestCase
 TestProgress.settings = settings(max_examples=150, stateful_step_count=30)
+
+
+def agenda_for(handlers, record, schedule=None, **metadata):
+    inputs = Inputs({"metadata": {"uid": "u", **metadata}, "spec": {"size": 1}})
+    return assess(
+        Situation({each.id: [each] for each in handlers}, inputs, record, schedule or Schedule(), 0.0, lambda *_: {})
+    )
+
+
+def test_an_object_is_not_ready_while_filters_keep_a_change_from_all_its_handlers():
+    keep = handler("keep", Trigger.RECONCILE, labels={"on": "yes"}, ready=True, field=SIZE)
+    seen = Inputs({"metadata": {"uid": "u"}, "spec": {"size": 1}}).snapshot(SIZE).digest
+    for baseline, state in ((seen, State.READY), ("earlier", None)):
+        record = Record("u", True, State.READY, entries={"keep": Entry(baseline)})
+        agenda = agenda_for([keep], record, Schedule(requeued=("keep",), ticks={"keep": 5.0}))
+        assert (agenda.record.state, agenda.overlooked) == (state, state is None)
+        assert (agenda.schedule.requeued, agenda.schedule.ticks) == (("keep",), {"keep": 5.0})
+
+
+def test_a_removed_handler_neither_fails_nor_waits_but_keeps_its_place():
+    entry = Entry("earlier", owed=Cause.UPDATE, tries=3, error="no", next=9.0, waiting="needs b", blocker="widgets/b")
+    record = Record("u", True, State.WAITING, entries={"removed": entry})
+    after = agenda_for([handler("create", Trigger.CREATE)], record).record
+    assert (after.state, after.entries) == (State.READY, {"removed": Entry("earlier", owed=Cause.UPDATE)})
