@@ -8,6 +8,7 @@ import redis
 
 from oarlock.common.errors import UsageError
 from oarlock.common.queue.connection import connect, describe
+from oarlock.common.queue.home import read_waits
 from oarlock.common.queue.inspect import operators, read_activity
 from oarlock.common.queue.store import Store
 from oarlock.host import flags
@@ -29,7 +30,7 @@ def known_fleet(values: dict[str, Any]) -> Iterator[Store]:
     """Refuses a name that Redis does not know, since a mistyped one would look like an idle fleet."""
     store, where = open_store(values), describe(values["redis"])
     try:
-        if not read_activity(store).known:
+        if not (read_activity(store).known or read_waits(store)):
             others = ", ".join(operators(store))
             cure = f"It has: {others}." if others else "Start the operator, or check --redis."
             raise UsageError(f"Redis at {where} has no operator named {store.operator!r}. {cure}")

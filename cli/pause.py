@@ -14,7 +14,7 @@ def command(**values: Any) -> None:
     """Start no more passes, in the whole fleet, until `oarlock resume`.
 
     Running passes finish, daemons and webhooks go on, and changes are queued. The pause outlasts restarts of the
-    operator, but not the loss of Redis's data.
+    operator and, as the workers copy it to the operator's Lease, the loss of Redis's data.
     """
     with _fleet.known_fleet(values) as store:
         changed = store.set_paused(True)

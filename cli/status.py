@@ -12,6 +12,7 @@ import redis
 
 from oarlock.cli import _fleet
 from oarlock.cli._terminal import printable
+from oarlock.common.queue.home import read_waits
 from oarlock.common.queue.inspect import STATES, TROUBLE, read_fleet, read_trouble
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
@@ -50,7 +51,7 @@ def command(watch: bool, output: str, search: str, state: str | None, limit: int
 
 
 def _read(store: Store, search: Search) -> Json:
-    return overview(store.operator, read_fleet(store), read_trouble(store), search)
+    return overview(store.operator, read_fleet(store), read_waits(store), read_trouble(store), search)
 
 
 def _text(status: Json, limit: int) -> str:

@@ -22,4 +22,5 @@ class Options:
     liveness: str | None = None  # a URL that gives the probes' results
     reports: str | None = None  # the folder through which processes report, if either of those is given
     api_qps: float | None = None  # API calls a second, in the whole fleet
+    shared_name: bool = False  # fleets of this name with another Redis may work beside this one
     trust_restored: bool = False  # a record that a backup has brought back under a new UID counts

@@ -24,6 +24,7 @@ from oarlock._declaring.handlers import Trigger
 from oarlock._declaring.registry import Registry, get_default_registry
 from oarlock._settings import Settings
 from oarlock.common.errors import UsageError
+from oarlock.common.home.cluster import Home
 from oarlock.common.identity import process_id
 from oarlock.common.kube.contexts import fixed_context
 from oarlock.common.kube.credentials import Credentials
@@ -146,13 +147,14 @@ class Embedded:
                 ending.enter_context(Endpoint(options, {"worker": 1, "watcher": 1}).serving())
             store = open_store(options, stop, for_leases=True)
             ending.callback(store.redis.close)
+            home = Home(store)
             while not stop.is_set():
                 program = Program(
                     registry=self.registry,
                     options=options,
                     dialect=self.dialect,
                     credentials=credentials,
-                    store=store,
+                    home=home,
                     loop=loop,
                     memo=memo,
                     settings=self.settings,

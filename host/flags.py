@@ -105,6 +105,7 @@ workers = together(
     flag("--queue", type=QueueName(), help="Run the handlers that name no queue as RQ jobs in this one."),
     max_concurrency,
     api_qps,
+    flag("--shared-name", is_flag=True, help="Keep no Lease, and work beside fleets of this name with another Redis."),
     flag("--trust-restored", is_flag=True, help="Do not create again an object that a backup brings with a new UID."),
     endpoint,
 )

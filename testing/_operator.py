@@ -71,7 +71,7 @@ class Operator(Objects):
         self._args = [
             *(*paths, *(f"--module={module}" for module in modules)),
             "--all-namespaces" if all_namespaces else f"--namespace={self.namespace}",
-            *(f"--processes={processes}", "--grace=2", *args),
+            *(f"--processes={processes}", "--grace=2", "--shared-name", *args),
         ]
         self._env = dict(env or {})
         self._process: subprocess.Popen[bytes] | None = None

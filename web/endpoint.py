@@ -15,6 +15,7 @@ from oarlock.common.errors import UsageError
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
+from oarlock.common.queue.home import read_waits
 from oarlock.common.queue.inspect import read_fleet
 from oarlock.common.queue.store import Store
 from oarlock.common.reports import Report, ReportFolder, collect
@@ -62,6 +63,7 @@ class Endpoint:
         self._reports = ReportFolder(options.reports)
         self._members = Lookout(partial(read_fleet, store, work=False))
         self._fleet = Lookout(partial(read_fleet, store))
+        self._waits = Lookout(partial(read_waits, store))
         self._zeros = Metrics()
 
     @property
@@ -113,7 +115,8 @@ class Endpoint:
         living = self._probed()
         problems = list(process_problems(living, self._expected, time.monotonic()))
         try:
-            problems += fleet_problems(self._members.look(REDIS_PATIENCE), watching=_watching(living))
+            fleet, waits = self._members.look(REDIS_PATIENCE), self._waits.look(REDIS_PATIENCE)
+            problems += fleet_problems(fleet, waits, watching=_watching(living))
         except RedisAway as error:
             problems.append(Problem(str(error), Harm.UNREADY))
         return Health(problems, living, next((report.probes["results"] for report in living if report.probes), {}))

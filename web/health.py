@@ -72,8 +72,11 @@ def health_routes(judge: Callable[[], Health]) -> dict[str, Route]:
     return {"/healthz": partial(answer, "live"), "/readyz": partial(answer, "ready")}
 
 
-def fleet_problems(fleet: Fleet, *, watching: bool = False) -> Iterator[Problem]:
-    """`watching` says that the active watcher is one of our own processes."""
+def fleet_problems(fleet: Fleet, waits: Sequence[str] = (), *, watching: bool = False) -> Iterator[Problem]:
+    """`waits` are from `read_waits`. `watching` says that the active watcher is one of our own processes."""
+    yield from map(Problem, waits)
+    if waits and not any(member.role == "worker" for member in fleet.members.values()):
+        return  # all else follows from that
     if fleet.paused_for is not None:
         yield Problem("The fleet is paused: changes are queued, and not handled until `oarlock resume`.")
     if not fleet.known:

@@ -28,7 +28,7 @@ class Search(NamedTuple):
         return [trouble for trouble, text in zip(found, texts, strict=True) if all(word in text for word in words)]
 
 
-def overview(operator: str, fleet: Fleet, troubles: Sequence[Trouble], search: Search) -> Json:
+def overview(operator: str, fleet: Fleet, waits: Sequence[str], troubles: Sequence[Trouble], search: Search) -> Json:
     work, matches, (owned, needed) = fleet.work, search.among(troubles), fleet.shards
     shards = Counter(fleet.roster.shards.values())
     passes = Counter(running.worker for running in work.passes)
@@ -36,7 +36,7 @@ def overview(operator: str, fleet: Fleet, troubles: Sequence[Trouble], search: S
         "format": FORMAT,
         "operator": operator,
         "redis_up": True,
-        "problems": [problem.text for problem in fleet_problems(fleet)],
+        "problems": [problem.text for problem in fleet_problems(fleet, waits)],
         "paused": fleet.paused_for is not None,
         "watcher": fleet.watcher,
         "queue": {

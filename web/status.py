@@ -6,6 +6,7 @@ from functools import partial
 from importlib.resources import files
 from wsgiref.types import WSGIApplication
 
+from oarlock.common.queue.home import read_waits
 from oarlock.common.queue.inspect import TROUBLE, read_fleet, read_trouble
 from oarlock.common.queue.store import Store
 from oarlock.common.reports import ReportFolder
@@ -32,6 +33,7 @@ def app(store: Store, reports: str | None = None) -> WSGIApplication:
     webhook = ReportFolder(reports) if reports else None
     members = Lookout(partial(read_fleet, store, work=False))
     fleet = Lookout(partial(read_fleet, store))
+    waits = Lookout(partial(read_waits, store))
     troubles = Lookout(partial(read_trouble, store), fresh=1.5)
 
     def status(query: Mapping[str, str]) -> Reply:
@@ -40,7 +42,7 @@ def app(store: Store, reports: str | None = None) -> WSGIApplication:
         except ValueError as error:
             return Reply.json({"error": str(error)}, 400)
         try:
-            return Reply.json(overview(store.operator, fleet.look(), troubles.look(), search))
+            return Reply.json(overview(store.operator, fleet.look(), waits.look(), troubles.look(), search))
         except RedisAway as error:
             return Reply.json(without_redis(store.operator, str(error)), 503)
 
@@ -53,7 +55,7 @@ def app(store: Store, reports: str | None = None) -> WSGIApplication:
         living = webhook.read()[0] if webhook else []
         problems = list(process_problems(living, {"webhook": 1} if webhook else {}, time.monotonic()))
         try:
-            problems += fleet_problems(members.look(REDIS_PATIENCE))
+            problems += fleet_problems(members.look(REDIS_PATIENCE), waits.look(REDIS_PATIENCE))
         except RedisAway as error:
             problems.append(Problem(str(error)))
         return Health(problems, living)

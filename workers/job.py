@@ -13,6 +13,7 @@ from typing import NoReturn
 import redis
 
 from oarlock.common.errors import UsageError
+from oarlock.common.home.cluster import WrongCluster
 from oarlock.common.options import Options
 from oarlock.common.plan import Affinity, Plan
 from oarlock.common.queue.budget import throttle_for
@@ -72,7 +73,8 @@ class Job:
             ending.callback(program.close)
             program.start(stop, throttle_for(self._store, options.api_qps))
             ending.callback(program.clean_up)
-            claims = Claims(self._store, self._lease.id, self._lease.seconds, limit=options.max_concurrency)
+            program.home.enter(program.api.credentials, stop)
+            claims = Claims(program.store, self._lease.id, self._lease.seconds, limit=options.max_concurrency)
             program.discover()
             _check_code(program.catalog.plan, plan, key.partition("/")[0])
 
@@ -235,6 +237,9 @@ class _Membership:
                 return None
             except LeaseLost:
                 _lease_lost()
+            except WrongCluster as error:
+                logger.error("%s", error)
+                _end_job()
             self._held = [] if releases else self._held + exchange.claims
             return exchange
 

@@ -11,6 +11,8 @@ from typing import TypeAlias
 import redis
 
 from oarlock._arguments.types import DaemonStoppingReason
+from oarlock.common.home.tenancy import Tenancy
+from oarlock.common.logs import Outage
 from oarlock.common.plan import SINGLE_SHARD
 from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims
@@ -33,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 _GLANCE = 0.1
 _DISCOVERY_POLL = 1.0
+_REMIND = 60.0
 
 
 Companion: TypeAlias = Callable[[Program], AbstractContextManager[object]]
@@ -74,12 +77,15 @@ class Worker:
         with reporter, suppress(StopRequested), ExitStack() as ending:
             ending.callback(program.close)
             ending.callback(self._dispatcher.close)
+            program.check_cluster()
             if program.affinity.mode == "single":
                 self._stand_by(stop)
             program.start(stop, throttle_for(program.store, program.options.api_qps))
-            self._state = "standby"  # ready, or a rolling update would never stop the predecessor
-            program.dialect.wait_for_predecessor(program.api, stop, program.options.namespaces)
-            self._state = "starting"
+            program.home.enter(program.api.credentials, stop)
+            tenancy = Tenancy(program.home, program.api.credentials, program.options)
+            if not stop.is_set():
+                ending.enter_context(tenancy.kept())
+            self._wait_for_predecessors(tenancy, stop)
 
             tickets = Tickets(program, queues_of(program.registry, program.options))
             new_pass = partial(Pass, daemons=self._daemons, tickets=tickets, on_last_write=self._dispatcher.lend_spare)
@@ -92,7 +98,7 @@ class Worker:
                     meanwhile.enter_context(companion(program))
                 if not stop.is_set():
                     with probing(program, reporter):
-                        self._work(router, stop)
+                        self._work(router, tenancy, stop)
                 self._state = "stopping"
                 self._drain(stop)
             if self._overran:
@@ -117,14 +123,29 @@ class Worker:
                 raise StopRequested
         self._state = "starting"
 
-    def _work(self, router: Router, stop: threading.Event) -> None:
+    def _wait_for_predecessors(self, tenancy: Tenancy, stop: threading.Event) -> None:
+        """A process that waits counts as ready, or a rolling update would never stop what it waits for."""
+        program = self._program
+        self._state = "standby"
+        program.dialect.wait_for_predecessor(program.api, stop, program.options.namespaces)
+        waiting = Outage(logger, "%s", "The other fleet has stopped, and this one takes over.", _REMIND)
+        while not (stop.is_set() or tenancy.may_work):
+            self._state = "standby" if tenancy.standing.state == "waiting" else "starting"
+            if self._state == "standby":
+                waiting.report(tenancy.standing.reason)
+            self._glance()
+        if tenancy.may_work:
+            waiting.end()
+        self._state = "starting"
+
+    def _work(self, router: Router, tenancy: Tenancy, stop: threading.Event) -> None:
         program = self._program
         self._discover()
         self._dispatcher.start()
         with in_thread("discovery", self._rediscover, patience=0):
             self._runtime.follower.start()
             serving = False
-            while not (stop.is_set() or self._overran or self._daemons.stuck):
+            while tenancy.may_work and not (stop.is_set() or self._overran or self._daemons.stuck):
                 if not serving and self._lease.started and program.indices.complete:
                     serving = True
                     self._dispatcher.serve(router)
@@ -134,7 +155,10 @@ class Worker:
                     logger.info("Handling %s with %d threads.", kinds, program.options.threads)
                     self._on_ready()
                 self._glance()
-            if self._daemons.stuck:
+            if not tenancy.may_work:
+                logger.warning("Another fleet has taken the Lease, so this process is replaced by one that waits.")
+                self._lease.ask_replacement(program.options.grace)
+            elif self._daemons.stuck:
                 logger.warning("This process is replaced, to end an abandoned daemon whose object has to move.")
                 self._lease.ask_replacement(program.options.grace)
 
@@ -181,5 +205,5 @@ class Worker:
     def _glance(self) -> None:
         self._dispatcher.changed.wait(_GLANCE)
         self._dispatcher.changed.clear()
-        if self._dispatcher.failure:
-            raise self._dispatcher.failure
+        if failure := self._program.home.failure or self._dispatcher.failure:
+            raise failure

@@ -37,7 +37,8 @@ def rights(survey: Survey, api: Api) -> Iterator[Finding]:
         yield Finding("error", "The current user may not ask about those rights.", cure)
         return
     lacking = [right for right, allowed in zip(wanted, answers, strict=True) if not allowed]
-    for namespace, rules in _rights.rules(lacking).items():
+    optional = _rights.optional(survey).difference(_rights.for_handlers(survey)).intersection(lacking)
+    for namespace, rules in _rights.rules(set(lacking) - optional).items():
         for rule in rules:
             (group,), (resource,) = rule["apiGroups"], rule["resources"]
             what = " ".join([resource, *rule.get("resourceNames", ()), *([f"({group})"] if group else ())])
@@ -50,6 +51,10 @@ def rights(survey: Survey, api: Api) -> Iterator[Finding]:
                 yield Finding("warning", f"{text} That is fine only if you keep the configurations yourself.", cure)
             else:
                 yield Finding("error", text, cure)
+    if optional:
+        what = ", ".join(sorted({f"{right.verb} {right.resource} {right.name}".strip() for right in optional}))
+        text = f"{who} may not {what}. The operator works, but may not notice a second fleet of its name."
+        yield Finding("warning", text, "Apply what `oarlock rbac` prints for the same arguments.")
     if not lacking:
         yield Finding("ok", f"{who} has the rights that the runtime needs.")
 

@@ -96,7 +96,9 @@ def _notes(survey: Survey, output: str, name: str | None) -> Iterator[str]:
     if not all(map(is_literal, survey.options.namespaces)):
         yield "RBAC has no globs, so the rights are for the whole cluster. Name each namespace to get Roles."
     if output == "manifests" and not name:
-        yield "The roles are named after the code. Give --name, or another operator's may replace them."
+        yield "The roles and the Lease are named after the code. Give --name, or another operator's may replace them."
+    if output == "values" and not name:
+        yield "The rights to the Lease are for a name taken from the code. Give --name, if the operator has another."
     if output == "manifests" and not survey.account:
         yield "To get the bindings too, give --service-account NAMESPACE/NAME."
     if output == "values" and survey.account:

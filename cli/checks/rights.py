@@ -7,6 +7,8 @@ from typing import NamedTuple
 from oarlock._declaring.handlers import Trigger
 from oarlock.cli.checks.signs import may_patch, may_return_result
 from oarlock.cli.checks.survey import Survey
+from oarlock.common.home.leases import LEASES, places
+from oarlock.common.kube.fingerprint import NAMESPACE
 from oarlock.common.kube.namespaces import is_literal
 from oarlock.common.names import DOMAIN
 from oarlock.common.resources import Json
@@ -26,6 +28,11 @@ class Right(NamedTuple):
 
 
 def needed(survey: Survey) -> set[Right]:
+    rights = for_handlers(survey) | optional(survey)
+    return {right for right in rights if right.namespace == CLUSTER or right._replace(namespace=CLUSTER) not in rights}
+
+
+def for_handlers(survey: Survey) -> set[Right]:
     patterns = survey.options.namespaces
     globbed = not all(map(is_literal, patterns))
     served = [CLUSTER] if globbed or not patterns else list(patterns)
@@ -41,7 +48,21 @@ def needed(survey: Survey) -> set[Right]:
                 rights |= {Right(place, "", "events", "", verb) for verb in ("create", "patch")}
         if globbed and resource.namespaced:
             rights |= {Right(CLUSTER, "", "namespaces", "", verb) for verb in ("list", "watch")}
-    return {right for right in rights if right.namespace == CLUSTER or right._replace(namespace=CLUSTER) not in rights}
+    return rights
+
+
+def optional(survey: Survey) -> set[Right]:
+    """The rights by which a fleet notices another of its name, and is surer of its cluster. It works without them."""
+    patterns = survey.options.namespaces
+    name, namespaces = places(survey.options.name, patterns)
+    rights = set()
+    for namespace in namespaces:
+        rights |= {Right(namespace, LEASES.group, LEASES.plural, name, verb) for verb in ("get", "update")}
+        rights.add(Right(namespace, LEASES.group, LEASES.plural, "", "create"))  # RBAC cannot limit create by name
+    if not (patterns and all(map(is_literal, patterns))):  # only where a ClusterRole is needed anyway
+        rights.add(Right(CLUSTER, LEASES.group, LEASES.plural, "", "list"))
+        rights.add(Right(CLUSTER, "", "namespaces", NAMESPACE, "get"))
+    return rights
 
 
 def rules(rights: Iterable[Right]) -> dict[str, list[Json]]:

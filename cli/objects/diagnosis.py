@@ -13,6 +13,7 @@ from oarlock._declaring.registry import Registry
 from oarlock.cli.objects.finding import Found, Queue
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.names import Names
+from oarlock.common.queue.home import read_waits
 from oarlock.common.queue.inspect import read_activity, read_position, trouble_of
 from oarlock.common.queue.store import Store
 from oarlock.common.resources import Json
@@ -189,6 +190,7 @@ def _in_redis(store: Store, found: Found, notes: Notes) -> Json:
         "known": bool(stored.lane),
         "watcher": activity.watcher,
         "paused": store.is_paused(),
+        "waitsForFleet": next(iter(read_waits(store)), None),
         "nextPass": _time(next_pass),
         "lock": lock,
         "namedLock": stored.named or None,

@@ -39,7 +39,7 @@ def command(target: str, output: str, namespace: str | None, name: str | None, r
     cluster = Cluster(namespace)
     found = cluster.get(cluster.kind(kind), object_name)
     operator = found.operator(name)
-    queue = Queue(operator, redis)
+    queue = Queue(cluster, operator, redis)
     with contextlib.redirect_stdout(sys.stderr):  # what the operator's code prints is not our answer
         handlers = _load(cluster, found, operator, code) if code["files"] or code["modules"] else None
         # Baselines are digests of the object as the handlers' version shows it.
@@ -88,6 +88,8 @@ def _queue_lines(queue: Json) -> Iterator[str]:
     facts |= {"it is paused": queue["paused"], "the watcher has not reported this object": not queue["known"]}
     if any(facts.values()):
         yield _row("Fleet", "; ".join(fact for fact, true in facts.items() if true))
+    if queue["waitsForFleet"]:
+        yield _row("Fleet", queue["waitsForFleet"])
     lock = queue["lock"]
     yield _row("Lock", f"held by {lock['worker']} since {_when(lock['since'])}" if lock else "free")
     if queue["namedLock"]:

@@ -12,6 +12,7 @@ import redis
 
 from oarlock.cli._terminal import printable, warn
 from oarlock.common.errors import UsageError
+from oarlock.common.home.cluster import require_same_cluster
 from oarlock.common.kube.api import METADATA_ONLY, Api
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.kube.discovery import Discovery
@@ -193,10 +194,11 @@ class Cluster:
 class Queue:
     """The operator's Redis, which these commands can do without. It is given up, with a warning, at the first error."""
 
-    def __init__(self, operator: str, url: str | None) -> None:
+    def __init__(self, cluster: Cluster, operator: str, url: str | None) -> None:
         self._url = url
         self._store = Store(operator, connect(url)) if url else None
         self.ask(read_activity)  # warns at once if Redis is out of reach
+        self.ask(functools.partial(require_same_cluster, cluster.api.credentials))
 
     @property
     def reachable(self) -> bool:

@@ -72,7 +72,7 @@ def command(
     chosen = [found for found in candidates if change(found)]
     refused = 0
     if chosen:
-        queue = Queue(operator, redis)
+        queue = Queue(cluster, operator, redis)
         _confirm(chosen, operator, queue, yes=yes, to_kopf=to_kopf)
         write = Handback(cluster, queue, operator, code) if to_kopf else partial(cluster.edit, change=change)
         refused = each(chosen, partial(_release, queue, write, to_kopf=to_kopf))

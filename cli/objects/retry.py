@@ -34,10 +34,10 @@ def command(target: str | None, failed: bool, namespace: str | None, name: str |
     if kind and object_name:
         objects = [cluster.get(cluster.kind(kind), object_name)]
         operator = objects[0].operator(name)
-        queue = Queue(operator, redis)
+        queue = Queue(cluster, operator, redis)
     else:
         operator = operator_named(name)
-        queue = Queue(operator, redis)
+        queue = Queue(cluster, operator, redis)
         objects = list(_failed(cluster, queue, operator, kind, namespace))
         if not objects:
             click.echo(f"No object of {operator} has failed.")

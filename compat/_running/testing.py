@@ -68,8 +68,10 @@ class KopfRunner:
     def _invoke(self) -> None:
         controls = CLIControls(self._ready, self._stop, self.registry, self.settings)
         handlers, level = logging.root.handlers[:], logging.root.level
+        # Tests may run side by side on one cluster, each with a private Redis.
+        kwargs: dict[str, Any] = {"default_map": {"run": {"shared_name": True}}, **self.kwargs}
         try:
-            self.future.set_result(CliRunner().invoke(main, *self.args, obj=controls, **self.kwargs))
+            self.future.set_result(CliRunner().invoke(main, *self.args, obj=controls, **kwargs))
         except BaseException as error:
             self.future.set_exception(error)
         finally:

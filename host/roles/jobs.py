@@ -4,7 +4,9 @@ import logging
 
 import redis
 
+from oarlock._declaring.handlers import Trigger
 from oarlock.common.errors import UsageError
+from oarlock.common.home.cluster import Home
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import open_store
@@ -46,7 +48,9 @@ class JobsRole(Role):
             return Program(registry=registry, options=options, dialect=dialect, credentials=credentials, store=store)
 
         stop = parent.catch_stop()
-        open_store(options, stop)
+        home = Home(open_store(options, stop))
+        if credentials and not registry.of(Trigger.LOGIN):  # each job checks again
+            home.enter(credentials, stop)
         if stop.is_set():
             return
         pool_metrics = Metrics()  # each job reports metrics of its own

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from oarlock.common.kube.api import Api
+from oarlock.common.home.cluster import Home, WrongCluster
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
@@ -27,11 +27,12 @@ def watcher_role(options: Options) -> Role:
     def main(parent: Parent) -> None:
         credentials = Credentials.load()
         stop = parent.catch_stop()
-        store = open_store(options, stop)
+        home = Home(open_store(options, stop))
+        home.enter(credentials, stop)
         if not stop.is_set():
             metrics = Metrics()
-            api = Api(credentials, metrics=metrics, throttle=throttle_for(store, options.api_qps))
-            Watcher(options, api, store, metrics).run(stop)
+            api = home.new_api(credentials, metrics=metrics, throttle=throttle_for(home.store, options.api_qps))
+            Watcher(options, api, home.store, metrics).run(stop)
 
     return Role("watcher", main)
 
@@ -40,12 +41,15 @@ def watcher_role(options: Options) -> Role:
 def watching(program: Program) -> Iterator[None]:
     """Run a watcher in a thread, for a worker's `meanwhile`. Like any watcher, it stands by while another leads."""
     options, metrics = program.options, Metrics()
-    api = Api(program.api.credentials, metrics=metrics, throttle=throttle_for(program.store, options.api_qps))
+    throttle = throttle_for(program.store, options.api_qps)
+    api = program.home.new_api(program.api.credentials, metrics=metrics, throttle=throttle)
 
     def watch(stop: threading.Event) -> None:
         while not stop.is_set():
             try:
                 Watcher(options, api, program.store, metrics).run(stop)
+            except WrongCluster:
+                return  # the worker ends over it
             except Exception:
                 logger.exception("The watcher failed, and starts again.")
                 stop.wait(_AFTER_A_FAULT)

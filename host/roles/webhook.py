@@ -2,10 +2,12 @@
 
 import logging
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 from oarlock._declaring.handlers import Trigger
 from oarlock.common.errors import UsageError
+from oarlock.common.home.cluster import WrongCluster
 from oarlock.common.metrics import Metrics
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
@@ -43,7 +45,7 @@ class WebhookRole(Role):
         try:
             self._run(parent)
         except UsageError as error:
-            if not self._has_served or self._code.reloads:
+            if not self._has_served or self._code.reloads or isinstance(error, WrongCluster):
                 raise
             # The code has served before, so the cause may pass: restart this process, and leave the workers running.
             logger.error("%s", error)
@@ -74,6 +76,7 @@ class WebhookRole(Role):
 
     def _serve(self, program: Program, parent: Parent, stop: threading.Event) -> None:
         indexed = bool(program.registry.of(Trigger.INDEX))
+        program.home.try_to_enter(program.api.credentials)
         with ExitStack() as ending:
             if indexed:
                 program.catalog.refresh()
@@ -83,6 +86,9 @@ class WebhookRole(Role):
             ending.enter_context(serving(program, self._code.webhook))
             self._serving = True
             parent.send({"serving": True})
-            while not stop.wait(1 if program.catalog.plan.missing else 30):
-                if indexed:
+            refreshed_at = time.monotonic()
+            while not stop.wait(1):
+                program.home.try_to_enter(program.api.credentials)
+                if indexed and (program.catalog.plan.missing or time.monotonic() - refreshed_at > 30):
+                    refreshed_at = time.monotonic()
                     program.catalog.refresh()

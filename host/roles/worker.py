@@ -11,6 +11,7 @@ import redis
 from oarlock._declaring.handlers import Trigger
 from oarlock._declaring.registry import Registry
 from oarlock.common.errors import UsageError
+from oarlock.common.home.cluster import WrongCluster
 from oarlock.common.options import Options
 from oarlock.common.plan import Affinity
 from oarlock.common.queue.connection import open_store
@@ -73,7 +74,7 @@ class WorkerRole(LeasedRole):
             logger.warning("This process has lost its lease, and ends at once: others may have its objects.")
             os._exit(1)  # without exit hooks, during which its handlers would run on
         except UsageError as error:
-            if not self._has_worked:
+            if not self._has_worked or isinstance(error, WrongCluster):
                 raise
             # The code has started before, so the cause may pass: restart this worker, and leave the others running.
             logger.error("%s", error)

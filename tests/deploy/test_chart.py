@@ -99,6 +99,21 @@ def test_only_the_operators_pods_may_reach_redis():
     assert chosen(objects["Service", "shop-metrics"]["spec"]["selector"]) == pods.keys() - {"shop-redis"}
 
 
+def test_rights_from_an_earlier_release_gain_the_lease_once():
+    def leases(own, **rbac):
+        objects = render({"name": "dns", "namespaces": ["a"], "rbac": {"namespaceRules": {"a": own}, **rbac}})
+        (role,) = (each for each in objects.values() if each["kind"] == "Role")
+        return [rule for rule in role["rules"] if rule["resources"] == ["leases"]]
+
+    earlier = EVERYTHING["rbac"]["rules"]
+    added = leases(earlier)
+    assert [(rule["verbs"], rule.get("resourceNames")) for rule in added] == [
+        (["create"], None),
+        (["get", "update"], ["dns.oarlock.dev"]),
+    ]
+    assert (leases(earlier + added), leases(earlier, lease=False)) == (added, [])
+
+
 @pytest.mark.parametrize(("namespaces", "kind"), [([], "ClusterRole"), (["a", "b-*"], "ClusterRole"), (["a"], "Role")])
 def test_the_handlers_rules_go_where_the_operator_serves(namespaces, kind):
     objects = render({"namespaces": namespaces, "rbac": EVERYTHING["rbac"]})

@@ -58,6 +58,7 @@ Fleet
 Relay (TCP): .url .kubeconfig .stall() .resume() .cut() .refuse() .accept(); set .delay (seconds) or .chunk (bytes)
 HttpRelay: .kubeconfig .requests (.method .path .query .body .status .watch) .writes() .watch_delay = seconds
     .hold_watches() .release_watches() .cut_watches() .fail(429, times=, retry_after=, when=, after=) .before = hook
+    .housekeeping has the requests about the Lease and the cluster's identity. Both relays have .lead_to(another).
 
 eventually(fn, timeout=60) returns fn's first truthy value, and retries on AssertionError, LookupError and 404.
 consistently(fn, seconds) fails if fn stops being truthy.  program("helm") finds or installs a program.  free_port()

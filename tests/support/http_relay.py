@@ -6,6 +6,7 @@ import http.client
 import http.server
 import json
 import queue
+import re
 import socket
 import ssl
 import threading
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from urllib.parse import parse_qsl, urlsplit
 
 _HOP_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "accept-encoding", "date", "server"}
+_HOUSEKEEPING = re.compile(r"/livez|/api/v1/namespaces/kube-system|/apis/coordination\.k8s\.io/v1/.*leases.*")
 
 
 @dataclasses.dataclass
@@ -43,16 +45,15 @@ class Fault:
 class HttpRelay:
     def __init__(self, cluster):
         self.requests = []
+        self.housekeeping = []  # about the Lease and the cluster's identity; not in `requests`, nor shown to `before`
         self.watch_delay = 0.0  # how far watch streams lag behind
         self.before = None  # called with each Request before it is forwarded; it may block, or edit the object
         self.inward = self.outward = lambda data: data  # edit the bytes of requests, and of replies
-        self._cluster = cluster
-        self._tls = ssl.create_default_context(cafile=cluster.authority.certificate)
-        self._tls.load_cert_chain(*cluster.admin)
         self._lock = threading.Lock()
         self._faults, self._handlers = [], set()
         self._flowing = threading.Event()
         self._flowing.set()
+        self.lead_to(cluster)
 
     def __enter__(self):
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -68,6 +69,14 @@ class HttpRelay:
         for handler in list(self._handlers):
             handler.cut()
         self.release_watches()
+
+    def lead_to(self, cluster):
+        """Cut every connection, and forward to this cluster from now on."""
+        tls = ssl.create_default_context(cafile=cluster.authority.certificate)
+        tls.load_cert_chain(*cluster.admin)
+        self._cluster, self._tls = cluster, tls
+        for handler in list(self._handlers):
+            handler.cut()
 
     def writes(self, containing=""):
         return [request for request in self.requests if request.method != "GET" and containing in request.path]
@@ -132,9 +141,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query))
         request = Request(self.command, url.path, query, dict(self.headers), _parsed(data), time.time())
-        self.relay.requests.append(request)
-        if hook := self.relay.before:
-            hook(request)
+        if _HOUSEKEEPING.fullmatch(request.path):
+            self.relay.housekeeping.append(request)
+        else:
+            self.relay.requests.append(request)
+            if hook := self.relay.before:
+                hook(request)
         fault = self.relay._fault_for(request)
         if fault and not fault.after:
             return self._fail(request, fault)

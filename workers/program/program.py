@@ -13,6 +13,7 @@ from oarlock._declaring.handlers import Handler, Trigger
 from oarlock._declaring.registry import Registry
 from oarlock._settings import Settings
 from oarlock.common.errors import OarlockError, UsageError
+from oarlock.common.home.cluster import Home
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.kube.discovery import Discovery
@@ -46,7 +47,10 @@ class StopRequested(OarlockError):
 
 
 class Program:
-    """The handlers, and all that their calls share. Code that embeds it may give `loop`, `memo` and `settings`."""
+    """The handlers, and all that their calls share. Code that embeds it may give `loop`, `memo` and `settings`.
+
+    It may also give a `home` that outlasts this program, in place of `store`.
+    """
 
     # These exist once it has started.
     api: Api
@@ -61,6 +65,7 @@ class Program:
         dialect: Dialect,
         credentials: Credentials | None,
         store: Store | None = None,
+        home: Home | None = None,
         loop: asyncio.AbstractEventLoop | None = None,
         memo: Any = None,
         settings: Any = None,
@@ -79,13 +84,23 @@ class Program:
         self.exiting = Signal(self.loop.loop)  # what timers get as `stopped`
         self.started = False  # its startup handlers have all run
         self._credentials = credentials
-        self._store = store
+        self._home = home or (Home(store) if store else None)
+        self._store = self._home.store if self._home else None
         self._warned: set[Hashable] = set()
 
     @property
+    def home(self) -> Home:
+        assert self._home, "a command that only runs startup and cleanup handlers has no Redis"
+        return self._home
+
+    @property
     def store(self) -> Store:
-        assert self._store, "a command that only runs startup and cleanup handlers has no Redis"
-        return self._store
+        return self.home.store
+
+    def check_cluster(self) -> None:
+        """One try to refuse the wrong cluster before `start`, unless only a login handler knows the cluster."""
+        if self._credentials and not self.registry.of(Trigger.LOGIN):
+            self.home.try_to_enter(self._credentials)
 
     def start(self, stop: threading.Event, throttle: Callable[[], None] | None = None) -> None:
         """Raises `UsageError` if a startup handler fails for good, and `StopRequested`."""
@@ -95,7 +110,8 @@ class Program:
         self.settings = self.dialect.read_settings(self.handlers_settings)
         credentials = self._log_in(stop)
         pace_clients(credentials.server, throttle)
-        self.api = Api(credentials, metrics=self.metrics, pool_size=self.options.threads, throttle=throttle)
+        new_api = self._home.new_api if self._home else Api
+        self.api = new_api(credentials, metrics=self.metrics, pool_size=self.options.threads, throttle=throttle)
         self.discovery = Discovery(self.api, partial(is_in_use, self.api, self._store, self.options))
         self.services.start(self.api, self.discovery, self._store, self.options, self.settings)
         self.catalog = Catalog(
@@ -110,6 +126,8 @@ class Program:
 
     def clean_up(self) -> None:
         """Each cleanup handler gets one try, unless it asks for more with `retries=` or `timeout=`."""
+        if self._home and self.registry.of(Trigger.CLEANUP) and self._home.has_moved():
+            return  # their own clients would clean up the wrong cluster
         for handler in self.activities(Trigger.CLEANUP):
             patient = handler.retries is not None or handler.timeout is not None
             try:

@@ -94,6 +94,7 @@ rbac:
   # `oarlock rbac FILES -o values` writes these two.
   clusterRules: []
   namespaceRules: {}
+  lease: true  # add the rights to the operator's Lease to those two, if they are given and lack them
 
 redis:
   # With a URL, or a Secret that has one under `url`, no Redis is bundled.

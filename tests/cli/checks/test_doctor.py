@@ -56,6 +56,7 @@ def test_each_fault_is_named_with_its_cure(kube, cluster, crd, fleet, namespace)
         ("error", f"may not watch, patch widgets ({widgets.group}) in {namespace}", "oarlock rbac"),
         ("error", "may not patch widgets/status", "oarlock rbac"),
         ("warning", "may not create, patch events", "oarlock rbac"),
+        ("warning", "may not create leases, get leases", "oarlock rbac"),
         ("error", "prunes status.lost, status.conditions.", "x-kubernetes-preserve-unknown-fields"),
         ("warning", "drops the results of builtin", "annotation"),
         ("error", "allkeys-lru", "noeviction"),

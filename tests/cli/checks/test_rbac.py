@@ -4,6 +4,7 @@ import pytest
 import yaml
 from deploy.tools import token_of
 
+from oarlock.common.home.leases import places
 from support import eventually
 
 READ = ["get", "list", "watch"]
@@ -66,6 +67,8 @@ def test_the_rights_are_the_least_and_suffice(kube, cluster, crd, fleet, namespa
         (None, "zones"): [*READ, "patch"],
         ("default", "events"): ["create", "patch"],
         (namespace, "events"): ["create", "patch"],
+        (namespace, "leases"): ["create"],
+        (namespace, "leases", f"{fleet.name}.oarlock.dev"): ["get", "update"],
         (namespace, "configmaps"): [*READ, "create", "patch", "delete"],
         **{(namespace, plural): READ for plural in ("secrets", "services", "pods", "deployments")},
         **{(namespace, plural): [*READ, "patch"] for plural in ("widgets", "notes")},
@@ -107,6 +110,10 @@ def test_without_a_cluster_it_says_what_it_assumes(fleet, name):
     assert granted(result.stdout) == {
         (None, "events"): ["create", "patch"],
         (None, "namespaces"): ["list", "watch"],
+        (None, "namespaces", "kube-system"): ["get"],
+        (None, "leases"): ["list"],
+        ("default", "leases"): ["create"],
+        ("default", "leases", places(name, ["team-*"])[0]): ["get", "update"],
         (None, "records"): [*READ, "patch"],
         (None, "records/status"): ["patch"],
         (None, "validatingwebhookconfigurations"): ["create"],

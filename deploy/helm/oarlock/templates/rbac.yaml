@@ -16,6 +16,16 @@ metadata:
 {{- range $served }}
   {{- $_ := set $rules . (concat (get $rules . | default list) $.Values.rbac.rules) }}
 {{- end }}
+{{- /* For globs, only `oarlock rbac` knows the Lease's name. */}}
+{{- $globbed := and .Values.namespaces (has "" $served) }}
+{{- if and .Values.rbac.lease (or .Values.rbac.clusterRules .Values.rbac.namespaceRules) (not $globbed) }}
+  {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}
+  {{- $create := merge (dict "verbs" (list "create")) $leases }}
+  {{- $keep := merge (dict "verbs" (list "get" "update") "resourceNames" (list (printf "%s.oarlock.dev" (include "oarlock.name" .)))) $leases }}
+  {{- range .Values.namespaces | default (list "default") }}
+    {{- $_ := set $rules . (concat (get $rules . | default list) (list $create $keep) | uniq) }}
+  {{- end }}
+{{- end }}
 {{- /* Releases of one name in two namespaces must not share a role. */}}
 {{- $name := printf "oarlock:%s:%s" .Release.Namespace .Release.Name }}
 {{- range $namespace, $own := $rules }}
