@@ -8,20 +8,25 @@ from typing import Any
 
 import orjson
 
-from oarlock._declaring.handlers import Handler
+from oarlock._declaring.handlers import Handler, Trigger
 from oarlock.common.errors import OarlockError
 from oarlock.common.logs import ObjectLogger
+from oarlock.common.queue.bodies import is_older
 from oarlock.common.queue.claims import Claim
 from oarlock.common.resources import Json
+from oarlock.workers.adapting import Adapter
 from oarlock.workers.program.calls import Invocation, Judge, Verdict, object_arguments
 from oarlock.workers.program.kinds import Kind
-from oarlock.workers.progress import choice, due
+from oarlock.workers.progress import baselines, bounds, choice, due, restores
 from oarlock.workers.progress.agenda import Agenda, Change, Situation, Task, Wait
 from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Record
+from oarlock.workers.progress.translation import next_source
 from oarlock.workers.runtime import Runtime
+
+_PATIENCE = 5  # passes that a failing conversion may cut short, before the record is translated without it
 
 
 class ObjectGone(OarlockError):
@@ -34,7 +39,7 @@ class Subject:
     # These follow from the body, and are replaced with it.
     body: Json
     inputs: Inputs
-    stored: Record | None  # the record that the object carries
+    stored: Record | None  # the record that the object carries, unless Redis has a later one that is yet to be written
     record: Record | None  # the record that counts
     unreadable: Unreadable | None  # why none does, though the object has our annotation
 
@@ -54,6 +59,9 @@ class Subject:
         self._decoded: tuple[str, Record] | None = None  # the last annotation that was written or read
         self._idle: tuple[Record | None, Inputs, Agenda] | None = None  # see `note_idle`
         self._take(orjson.loads(claim.body))
+        self.notes.schedule = bounds.trimmed_schedule(self.notes.schedule, kind.recorded)
+        self._in_doubt = bool(self.notes.held or self._next_source())  # nothing is assessed before a live body
+        self.notes.stale |= self._in_doubt
 
     # Queries
 
@@ -77,7 +85,7 @@ class Subject:
     @property
     def served(self) -> bool:
         """An object that has been ours is seen through its deletion in any case, or our finalizer would strand it."""
-        return self.program.dialect.serves(self.kind.resource, self.body) or (self.deleting and bool(self.stored))
+        return self.program.dialect.serves(self.kind.resource, self.body) or (self.deleting and self._has_record)
 
     @property
     def finalizers(self) -> set[str]:
@@ -114,7 +122,9 @@ class Subject:
             self.waits,
             self.slow,
         )
-        return due.assess(situation)
+        agenda = due.assess(situation)
+        stamped = agenda.record and choice.stamped(agenda.record, situation.inputs)
+        return agenda if stamped is agenda.record else replace(agenda, record=stamped)
 
     def fetch(self) -> Json | None:
         """A live body, or None if the object is gone."""
@@ -134,7 +144,14 @@ class Subject:
         self.fetched = True
         self.notes.unsure = self.notes.stale = False
         self.runtime.follower.notice(self.claim.key, reply)
+        version = reply["metadata"]["resourceVersion"]
+        if any(is_older(version, later) for later in (self.version, *self.notes.held)):
+            self._rewind(reply)
+        self.notes.held = []
         self._take(reply)
+        while (source := self._next_source()) and reply["apiVersion"] == self.kind.resource.api_version:
+            self._translate(source)
+        self._in_doubt = False
 
     def note_handler_may_have_written(self) -> None:
         self.notes.unsure = True
@@ -167,6 +184,8 @@ class Subject:
 
     def reschedule(self, record: Record | None = None, inputs: Inputs | None = None) -> Agenda:
         """`assess`, and keep the schedule that follows."""
+        if self._in_doubt and inputs is None:
+            self.refresh()
         record, inputs = record or self.record, inputs or self.inputs
         if self._idle and self._idle[0] is record and self._idle[1] is inputs:
             return self._idle[2]
@@ -199,26 +218,51 @@ class Subject:
     def requeue(self, reconciler: str) -> None:
         self.notes.schedule = self.notes.schedule.with_requeued([reconciler])
 
+    # Which record counts
+
     def _take(self, body: Json) -> None:
         self.body = body
         self.inputs = self.inputs_of(body)
         self.stored = self.record = self.unreadable = None
+        self._has_record = False
         if not self.kind.recorded:
             return
-        stored = self.notes.record if self.kind.observed else self._read()
-        self.stored = stored if isinstance(stored, Record) else None
-        released = self.deleting and not (self.stored or self.has_finalizer)
-        chosen = choice.choose(stored, self.notes.record, released=released)
+        notes = self.notes
+        stored = notes.record if self.kind.observed else self._read()
+        self._has_record = isinstance(stored, Record)
+        released = self.deleting and not (self._has_record or self.has_finalizer)
+        chosen = choice.choose(stored, notes.record, released=released)
+        if chosen is None:
+            chosen = self._inherited(self.inputs)
         if isinstance(chosen, Record):
-            self.notes.record = chosen
-        elif chosen is None:
-            inherited = None if self.kind.observed else self.program.dialect.inherit(self.kind, body, self.fetch)
-            chosen = inherited and self.draft(inherited)
-        elif not chosen.future and (self.deleting or self.claim.marks.retry):
+            chosen = self._keep(self._completed(chosen, self.inputs), stored)
+        elif chosen and not chosen.future and (self.deleting or self.claim.marks.retry):
             chosen = Record.unknown(self.metadata["uid"])
         else:
             self.unreadable, chosen = chosen, None
         self.record = chosen and self._amended(chosen)
+
+    def _keep(self, chosen: Record, stored: choice.Reading) -> Record:
+        """Put the chosen record in the notes, and return it or its revision.
+
+        If that is not the object's own, `stored` stays None. So a write follows even if the handlers bring the record
+        back to what the object carries, and that write ends the later record in Redis.
+        """
+        notes = self.notes
+        if isinstance(stored, Record) and stored.serial == chosen.serial:
+            self.stored = chosen
+        else:
+            # Redis has only the identity of a Secret, which does not say whether it is being deleted.
+            if not self.deleting and (self.fetched or not self.kind.resource.secret):
+                chosen = restores.undeleted(chosen)
+            if isinstance(stored, Record) and replace(stored, api_version=chosen.api_version) == chosen:
+                self.stored = chosen
+        notes.record = chosen
+        if notes.revised and notes.revised.serial == chosen.serial:
+            self.stored = None
+            return notes.revised
+        notes.revised = None
+        return chosen
 
     def _read(self) -> choice.Reading:
         text = choice.annotation(self.body, self.kind.names)
@@ -229,9 +273,38 @@ class Subject:
             self._decoded = text, stored
         return stored
 
+    def _inherited(self, inputs: Inputs) -> choice.Reading:
+        """The first record of an object that has none: a trusted backup's, or another framework's."""
+        kind = self.kind
+        if kind.observed:
+            return None
+        restored = choice.read_restored(inputs.body, kind.names)
+        if isinstance(restored, Record) and self.program.options.trust_restored:
+            self.logger.info("It has been restored under a new UID, and goes on from its record.")
+            return self._adapter.adopted(restored, inputs)
+        if restored and self.program.options.trust_restored:
+            return restored
+        if restored:
+            message = (
+                "Its record names another UID, so it counts as a new object, as do others like it."
+                " If they were restored from a backup and are not to be created again, run with --trust-restored."
+            )
+            self.program.warn_once(self.logger, (kind.id, "restored"), message)
+        inherited = self.program.dialect.inherit(kind, inputs.body, self.fetch)
+        return inherited and choice.stamped(inherited, inputs)
+
+    def _completed(self, record: Record, inputs: Inputs) -> Record:
+        """With what an earlier release has not stored, or what has changed with no write."""
+        if record.api_version is None:
+            record = replace(record, api_version=self._adapter.version_of(record, inputs))
+        return choice.stamped(record, inputs)
+
     def _amended(self, record: Record) -> Record:
         """With what only Redis knows. Once that has been written, the serial moves on and it no longer applies."""
         notes = self.notes
+        record = bounds.trimmed(record, self.kind.recorded)
+        if not self.deleting:
+            record = restores.undeleted(record)
         if notes.retry == record.serial:
             record = record.retried()
         if notes.interrupted and notes.interrupted.serial == record.serial:
@@ -239,12 +312,56 @@ class Subject:
             record = record.with_entry(notes.interrupted.handler, replace(entry, owed=entry.owed or Cause.UPDATE))
         return record
 
+    # When the world has changed under the record
+
+    @property
+    def _adapter(self) -> Adapter:
+        return Adapter(self.program.api, self.kind, self.inputs_of)
+
+    def _next_source(self) -> str | None:
+        return next_source(self.record, self.kind.resource.api_version, self.kind.recorded) if self.record else None
+
+    def _translate(self, source: str) -> None:
+        """Revise what the record and the notes have in this other version of the kind."""
+        notes, adapter, record = self.notes, self._adapter, self.notes.revised or self.notes.record
+        assert record
+        patient = notes.brakes.cut_short < _PATIENCE and not self.deleting
+        translation = adapter.translation(source, record, self.inputs, orjson.loads(self.claim.body), patient=patient)
+        notes.revised = translation.record(record, adapter.fields)
+        if source == record.api_version:
+            if pending := notes.writes.pending:
+                notes.writes.pending = translation.outcome(pending, adapter.fields.get(pending.handler), notes.revised)
+            notes.schedule = translation.schedule(notes.schedule)
+        self.logger.debug("Its record is translated from %s.", source)
+        self._take(self.body)
+
+    def _rewind(self, live: Json) -> None:
+        """The cluster has gone back in time, so its record overrules the later one that this pass began with."""
+        notes, kind, undone, inputs = self.notes, self.kind, self.record, self.inputs_of(live)
+        if undone and notes.writes.pending:
+            undone = notes.writes.pending.fold(undone, self.inputs)
+        restored = None
+        if undone and not kind.observed:
+            blank = Record(undone.uid, api_version=live["apiVersion"])
+            restored = choice.read(live, kind.names) or self._inherited(inputs) or blank
+        self.logger.warning("It has gone back to an earlier version, as after a restore of etcd. Its handlers follow.")
+        notes.forget_undone()
+        notes.schedule = notes.schedule.with_requeued(handler.id for handler in kind.of(Trigger.RECONCILE))
+        if undone and isinstance(restored, Record) and restored.serial <= undone.serial:
+            restored = replace(restored, serial=undone.serial, values={**undone.values, **restored.values})
+            notes.record = restored = self._completed(restored, inputs)
+            revised = restores.rewound(restored, undone, kind.recorded)
+            if not revised.settled:  # as in a draft
+                revised = baselines.settled_now(revised, kind.of(*baselines.FOLLOWERS), inputs)
+            notes.revised = revised if revised != restored else None
+
 
 def _notes_of(claim: Claim) -> Notes:
     """The last pass's notes, amended by the marks that have come since."""
     marks = claim.marks
     notes = Notes(stale=True) if marks.released else Notes.decode(claim.notes)
     notes.stale |= marks.stale
+    notes.held = sorted({*notes.held, *marks.held})
     notes.interrupted = marks.interrupted or notes.interrupted
     if marks.requeued:
         notes.schedule = notes.schedule.with_requeued(marks.requeued)

@@ -3,6 +3,7 @@
 import base64
 import zlib
 from collections.abc import Callable
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -10,10 +11,13 @@ import orjson
 
 from oarlock.common.errors import OarlockError
 from oarlock.common.resources import Json
+from oarlock.workers.progress import bounds
 from oarlock.workers.progress.record import Entry, Record, State
 
 VERSION = 1
 VALUES_BUDGET = 16 * 1024  # characters of the annotation that values may take
+LONGEST = 64 * 1024  # bytes of the whole annotation
+RESERVE = 3584  # bytes that the caller keeps free beyond the budget
 
 _COMPRESS_FROM = 2048
 _MOST_UNPACKED = 2 * 1024 * 1024
@@ -28,34 +32,45 @@ class Unreadable(OarlockError):
         self.future = future  # a later release wrote it, so it is not ours to replace
 
 
-def encode(record: Record, budget: int = VALUES_BUDGET) -> str:
-    """Values that do not fit the budget are left out, the largest first."""
+def encode(record: Record, budget: int = LONGEST) -> str:
+    """The text takes at most `budget` bytes and `RESERVE` more; values take only from the budget.
+
+    Values that do not fit are left out, the largest first. If the rest does not fit, it is packed, and then cut.
+    """
+    room = min(budget + RESERVE, LONGEST)
     data = record_to_json(record)
     values = data.pop("values")
+    text = orjson.dumps(data)
+    if len(text) > room:
+        text = _squeezed(record, room)
+    budget = min(budget, VALUES_BUDGET, room - len(text) - len(',"packed":""'))
     while values:
         plain = orjson.dumps(values)
         if len(plain) <= min(budget, _COMPRESS_FROM):
-            data["values"] = values
-            break
-        if len(plain) <= _MOST_UNPACKED and len(packed := base64.b64encode(zlib.compress(plain))) <= budget:
-            data["packed"] = packed.decode()
-            break
+            return (b'%b,"values":%b}' % (text[:-1], plain)).decode()
+        if (packed := _pack(plain)) and len(packed) <= budget:
+            return (b'%b,"packed":"%b"}' % (text[:-1], packed)).decode()
         del values[max(values, key=lambda digest: len(orjson.dumps(values[digest])))]
-    return orjson.dumps(data).decode()
+    return text.decode()
 
 
-def decode(text: str, uid: str) -> Record | None:
-    """None for a record that was copied from another object. Raises `Unreadable`."""
+def decode(text: str, uid: str | None) -> Record | None:
+    """None for a record that names another UID, if one is given. Raises `Unreadable`."""
     try:
         data = orjson.loads(text)
     except orjson.JSONDecodeError:
         raise Unreadable("it is not JSON") from None
     if not isinstance(data, dict) or not isinstance(data.get("uid"), str):
         raise Unreadable("it names no UID")
-    if data["uid"] != uid:
+    if uid is not None and data["uid"] != uid:
         return None
     if "packed" in data and data.get("v") == VERSION:
         data["values"] = _unpack(data["packed"])
+    if "bulk" in data and data.get("v") == VERSION:
+        _check(data, _RECORD)
+        bulk, entries = _unpack(data["bulk"]), data.get("handlers", {})
+        _check({"handlers": bulk}, _RECORD)
+        data["handlers"] = {id: entry | bulk.get(id, {}) for id, entry in entries.items()}
     record = record_from_json(data)
     try:
         orjson.dumps(_nest(record.values, 255 - _DEEPEST_VALUE))
@@ -70,6 +85,11 @@ def record_to_json(record: Record) -> Json:
         "state": record.state,
         "settled": record.settled,
         "handlers": {id: entry_to_json(entry) for id, entry in record.entries.items()},
+        "apiVersion": record.api_version,
+        "untranslated": record.untranslated,
+        "generation": record.generation,
+        "name": record.name,
+        "cut": record.cut,
     }
     head = {"v": VERSION, "uid": record.uid, "serial": record.serial}
     return head | {name: value for name, value in said.items() if value} | {"values": record.needed_values()}
@@ -90,6 +110,11 @@ def record_from_json(data: Json) -> Record:
         {id: entry_from_json(entry) for id, entry in data.get("handlers", {}).items()},
         data.get("values", {}),
         data.get("serial", 0),
+        data.get("apiVersion"),
+        data.get("untranslated", {}),
+        data.get("generation"),
+        data.get("name"),
+        data.get("cut", False),
     )
 
 
@@ -110,6 +135,29 @@ def entry_from_json(data: Json, depth: int = 0) -> Entry:
     if "children" in fields:
         fields["children"] = tuple(map(tuple, fields["children"]))
     return Entry(**fields)
+
+
+def _squeezed(record: Record, room: int) -> bytes:
+    """The most of a record that fits, with no values. Failing that, the least."""
+    text = b""
+    for candidate in chain([record], bounds.cuts(record)):
+        data = record_to_json(candidate)
+        del data["values"]
+        if len(text := orjson.dumps(data)) <= room:
+            break
+        bulk = {
+            id: {name: entry.pop(name) for name in ("subs", "children") if name in entry}
+            for id, entry in data.get("handlers", {}).items()
+        }
+        packed = _pack(orjson.dumps(bulk)) if bulk else None
+        if packed and len(text := orjson.dumps(data | {"bulk": packed.decode()})) <= room:
+            break
+    return text
+
+
+def _pack(plain: bytes) -> bytes | None:
+    """None if it would be refused as too large to unpack."""
+    return base64.b64encode(zlib.compress(plain)) if len(plain) <= _MOST_UNPACKED else None
 
 
 def _unpack(packed: Any) -> Any:
@@ -165,6 +213,11 @@ _RECORD: dict[str, _Check] = {
     "settled": _map_of(_is(str)),
     "handlers": _map_of(_is(dict)),
     "values": _is(dict),
+    "apiVersion": _is(str),
+    "untranslated": _map_of(_is(str)),
+    "generation": _count,
+    "name": _is(str),
+    "cut": _is(bool),
 }
 
 _ENTRY: dict[str, _Check] = {

@@ -87,6 +87,8 @@ class Brakes:
 class Notes:
     # subject.py
     record: Record | None = None  # with all its values; it restores an erased annotation
+    revised: Record | None = None  # it counts in place of the record with its serial, until it has been written
+    held: list[str] = field(default_factory=list)  # versions that the next live body is compared with; see `Marks`
     unsure: bool = False  # a handler may have written through its own client since this body
     stale: bool = False  # even the runtime's own last write may be missing from this body
     interrupted: Interruption | None = None
@@ -100,10 +102,21 @@ class Notes:
     finalizer_added_at: float = 0.0  # departure.py
     receipts: dict[str, Json] = field(default_factory=dict)  # applying.py
 
+    def forget_undone(self) -> None:
+        """Drop all that is about states of the cluster that a restore of etcd has undone."""
+        writes = self.writes  # the pass holds on to it, and to the receipts
+        writes.pending, writes.pending_on, writes.restores, writes.restored = None, 0, 0, 0.0
+        self.receipts.clear()
+        self.dependents.requeued.clear()
+        self.revised = self.interrupted = self.retry = None
+        self.finalizer_added_at = 0.0
+
     def encode(self) -> bytes:
         schedule, writes, brakes, edited = self.schedule, self.writes, self.brakes, self.schedule.edited
         fields = {
             "record": self.record and record_to_json(self.record),
+            "revised": self.revised and record_to_json(self.revised),
+            "held": self.held,
             "pending": writes.pending and writes.pending.to_json(),
             "pending_on": writes.pending_on,
             "unsure": self.unsure,
@@ -139,6 +152,7 @@ class Notes:
         get = orjson.loads(text).get
         try:
             record = get("record") and record_from_json(get("record"))
+            revised = get("revised") and record_from_json(get("revised"))
             pending = get("pending") and Outcome.from_json(get("pending"))
         except Unreadable:
             return cls(stale=True)
@@ -146,6 +160,8 @@ class Notes:
         cooldown = get("hold") and Cooldown(*get("hold"))
         return cls(
             record=record,
+            revised=revised,
+            held=get("held", []),
             unsure=get("unsure", False),
             stale=get("stale", False),
             interrupted=get("interrupted") and Interruption(*get("interrupted")),

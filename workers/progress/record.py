@@ -57,6 +57,12 @@ class Entry:
         finished = {id: sub for id, sub in self.subs.items() if sub.done}
         return Entry(self.baseline, self.done, self.owed, tried=self.tried, subs=finished, children=self.children)
 
+    def completed_from(self, earlier: "Entry") -> "Entry":
+        """With the children of an earlier entry, and the sub-handlers that had finished in the same call."""
+        same_call = self.owed and (self.owed, self.tried) == (earlier.owed, earlier.tried)
+        finished = {id: sub for id, sub in earlier.subs.items() if sub.done and same_call}
+        return replace(self, subs={**finished, **self.subs}, children=self.children or earlier.children)
+
 
 BLANK = Entry()
 
@@ -73,16 +79,35 @@ class Record:
     values: Mapping[str, Any] = field(default_factory=dict, compare=False)  # digest -> inputs, for `old` and `diff`
     serial: int = field(default=0, compare=False)  # goes up with each write
 
+    api_version: str | None = None  # the version of the kind whose shape the digests and values have
+    untranslated: Mapping[str, str] = field(default_factory=dict)  # handler -> its entry's version, if that is another
+    generation: int | None = field(default=None, compare=False)  # the object's, when it last had its settled inputs
+    name: str | None = field(default=None, compare=False)  # kind/namespace/name, which tells a backup from a copy
+    cut: bool = field(default=False, compare=False)  # it was read from an annotation that had no room for all of it
+
     @classmethod
     def unknown(cls, uid: str) -> Self:
         """In place of one that cannot be read: the object counts as created, and as changed since."""
         return cls(uid, created=True, settled={"": UNKNOWN})
 
-    def completed_from(self, copy: "Record | None") -> Self:
-        """With the values that were too large for the annotation, from the copy in Redis."""
-        if copy is None or copy.values.keys() <= self.values.keys():
+    def completed_from(self, copy: "Record | None") -> "Record":
+        """With what the annotation lacks, such as values that were too large, from a copy in Redis that is no later."""
+        if copy is None:
             return self
-        return replace(self, values={**copy.values, **self.values})
+        if self.serial == copy.serial:
+            if self.cut:
+                return replace(copy)
+            # The notes learn these two with no write to the object.
+            version = self.api_version or copy.api_version
+            if version == copy.api_version and (version, copy.generation) != (self.api_version, self.generation):
+                values = {**copy.values, **self.values}
+                return replace(self, api_version=version, generation=copy.generation or self.generation, values=values)
+        if not self.cut and copy.values.keys() <= self.values.keys():
+            return self
+        entries = self.entries
+        if self.cut:  # `oarlock retry` has written it since, or a pass whose notes are lost
+            entries = {id: entry.completed_from(copy.entry(id)) for id, entry in entries.items()}
+        return replace(self, entries=entries, values={**copy.values, **self.values})
 
     def entry(self, handler: str) -> Entry:
         return self.entries.get(handler, BLANK)
@@ -92,7 +117,8 @@ class Record:
         if entry == BLANK:
             del entries[handler]
         values = {**self.values, **dict(remember)}
-        return Record(self.uid, self.created, self.state, self.settled, entries, values, self.serial)
+        about = self.serial, self.api_version, self.untranslated, self.generation, self.name, self.cut
+        return Record(self.uid, self.created, self.state, self.settled, entries, values, *about)
 
     def retried(self) -> Self:
         """With every handler that failed due at once, from its first try."""

@@ -1,0 +1,148 @@
+"""Which record a pass goes by, when the cluster has gone back in time or the kind has another version."""
+
+from dataclasses import replace
+
+import pytest
+
+from oarlock import on
+from oarlock.common.kube.api import Api
+from oarlock.common.kube.credentials import Credentials
+from oarlock.common.resources import Resource
+from oarlock.workers.progress import codec
+from oarlock.workers.progress.inputs import Inputs
+from oarlock.workers.progress.notes import Notes, Writes
+from oarlock.workers.progress.outcome import Outcome
+from oarlock.workers.progress.record import Entry, Record, State
+from support.conversion import Conversion, in_version, serve
+from support.offline import NAMES, WIDGETS, widget
+
+
+def handled(body, serial, **entries):
+    """The record of an object whose `make` and `change` have dealt with this body."""
+    seen = Inputs(body).snapshot()
+    entries = {"make": Entry(done="create"), "change": Entry(seen.digest), **entries}
+    uid, version = body["metadata"]["uid"], body["apiVersion"]
+    return Record(uid, True, State.READY, {"": seen.digest}, entries, dict([seen]), serial, version)
+
+
+def carrying(record, version, size, **metadata):
+    annotations = {NAMES.progress: codec.encode(record)}
+    return widget(version, {"size": size}, annotations=annotations, finalizers=[NAMES.finalizer], **metadata)
+
+
+def due(subject):
+    return {task.handler.id: (task.change.old, task.change.new) for task in subject.reschedule().tasks}
+
+
+def sized(size):
+    return {"spec": {"size": size}}
+
+
+ONE, TWO = handled(widget(spec={"size": 1}), 2), handled(widget(spec={"size": 2}), 7)
+
+
+@pytest.fixture
+def offline(offline):
+    offline.on(on.create, "make")
+    offline.on(on.update, "change")
+    offline.on(on.delete, "unmake")
+    return offline
+
+
+@pytest.mark.parametrize("told", [False, True])
+def test_after_a_restore_an_update_undoes_what_was_handled_since(offline, told, caplog):
+    restored, notes = carrying(ONE, 10, 1), Notes(TWO, receipts={"child": {"uid": "c"}}).encode()
+    if told:  # and a first pass could not reach the API server
+        subject = offline.subject(restored, offline.run(restored, notes, marks=["held:20"]).notes)
+    else:
+        subject = offline.subject(carrying(TWO, 20, 2), notes)
+    subject.accept(restored)
+    subject.accept(restored)
+    assert caplog.text.count("restore of etcd") == 1
+
+    for each in (subject, offline.subject(restored, subject.notes.encode())):
+        assert due(each) == {"change": (sized(2), sized(1))}
+        assert (each.notes.record.serial, each.notes.receipts) == (7, {})
+        assert each.stored is None  # the call leads back to the restored record, which must be written all the same
+
+
+def test_an_object_that_is_restored_to_before_its_creation_is_created_again(offline):
+    subject = offline.subject(carrying(TWO, 20, 2), Notes(TWO).encode())
+    subject.accept(widget(5, {"size": 1}))
+    assert due(subject) == {"make": (None, sized(1))}
+    created = subject.record.with_entry("make", Entry(done="create"))
+    assert [task.change.old for task in subject.assess(created).tasks] == [sized(2)]
+
+
+def test_a_call_whose_record_was_undone_is_owed_even_on_equal_inputs(offline):
+    subject = offline.subject(carrying(TWO, 20, 2), Notes(TWO).encode())
+    subject.accept(carrying(ONE, 15, 2))
+    assert due(subject) == {"change": (sized(2), sized(2))}
+
+
+def test_an_unwritten_outcome_is_dropped_but_counts_as_handled(offline):
+    pending = Outcome("change", Entry(), Inputs(widget(spec={"size": 2})).snapshot(), patch={"status": {"size": 2}})
+    subject = offline.subject(carrying(ONE, 20, 2), Notes(ONE, writes=Writes(pending, 2)).encode())
+    writes = subject.notes.writes
+    subject.accept(carrying(ONE, 10, 1))
+    assert (writes.pending, due(subject)) == (None, {"change": (sized(2), sized(1))})
+
+
+def test_a_restore_that_undoes_no_call_brings_only_the_reconcilers(offline):
+    offline.on(on.reconcile, "converge")
+    record = handled(widget(), 2, converge=ONE.entry("change"))
+    subject = offline.subject(carrying(record, 20, 1), Notes(record).encode())
+    subject.notes.schedule = subject.notes.schedule.with_resumed(["converge"], subject.generation)
+    assert due(subject) == {}
+    subject.accept(carrying(record, 10, 1))
+    assert (list(due(subject)), subject.stored) == (["converge"], record)
+
+
+@pytest.mark.parametrize("entry", [Entry(done="delete"), Entry(owed="delete", subs={"unmake/a": Entry(done="delete")})])
+def test_a_deletion_that_a_restore_has_undone_does_not_count_for_the_next(offline, entry):
+    copy = replace(ONE.with_entry("unmake", entry), serial=9)
+    notes = offline.subject(carrying(ONE, 30, 1), Notes(copy).encode()).notes.encode()
+    subject = offline.subject(carrying(ONE, 31, 1, deletionTimestamp="now"), notes)
+    assert [(task.handler.id, task.entry) for task in subject.assess().tasks] == [("unmake", Entry())]
+
+
+def test_an_annotation_that_was_put_back_with_the_spec_is_written_over(offline):
+    subject = offline.subject(carrying(ONE, 30, 1), Notes(TWO).encode())
+    assert due(subject) == {"change": (sized(2), sized(1))}
+    assert subject.stored is None  # or Redis would keep its later record, and every pass would repeat the call
+
+
+def test_a_record_of_the_release_learns_its_version_with_no_write(offline):
+    subject = offline.subject(carrying(replace(ONE, api_version=None), 10, 1))
+    assert subject.reschedule().record == subject.stored
+    assert Notes.decode(subject.notes.encode()).record.api_version == WIDGETS.api_version
+
+
+def test_the_best_example_of_a_conversion_is_used(offline, crd, cluster):
+    first = crd(versions=("v1", "v2"))
+    second = in_version(first, "v2")
+    offline.resource = Resource(*second.selector, second.kind, subresources=frozenset({"status"}))
+    offline.program.api = Api(Credentials.load(str(cluster.kubeconfig)))
+
+    def changes(record, claimed, live=None):
+        subject = offline.subject(claimed, Notes(record).encode())
+        if live:
+            subject.accept(live)
+        agenda = subject.reschedule()
+        assert (agenda.record.api_version, subject.stored) == (second.api_version, None)
+        return [task.change.old["spec"] for task in agenda.tasks]
+
+    with Conversion(first, {"spec.owner": "spec.ownerRef"}):
+        created = first.create("a", spec={"owner": "ann"})
+        record = handled(created, 1)
+        edited = second.patch("a", spec={"ownerRef": "bob"})
+        claimed = first.patch_status("a", {"busy": 1})  # so the body that the pass has is no longer the live one
+        assert changes(record, edited, edited) == [{"ownerRef": "ann"}]
+
+        serve(first, "v2")
+        live = second.patch_status("a", {"busy": 2})
+        assert changes(record, claimed) == [{"ownerRef": "ann"}]
+        # With no example, only the generation shows that the value was converted and not edited.
+        computed = handled({**created, "spec": {"owner": "BOB"}}, 1)
+        assert changes(replace(computed, generation=2), live) == []
+        assert changes(replace(computed, generation=1), live) == [{"owner": "BOB"}]
