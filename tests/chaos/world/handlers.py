@@ -27,12 +27,13 @@ def handler(role, decorator, **options):
     return register
 
 
-def work(slow=False):
+def work(slow=None):
+    """Unless `slow` says otherwise, one call in fifty is long enough to show as Processing."""
     if is_open("rest"):
         return
     if random.random() < 0.04:
         raise oarlock.TemporaryError("bad luck", delay=0.2)
-    for _ in range(28 if slow or random.random() < 0.02 else 1):
+    for _ in range(28 if slow or (slow is None and random.random() < 0.02) else 1):
         time.sleep(random.uniform(0.03, 0.05))
         record("beat")
 
@@ -92,7 +93,7 @@ def ticked(**_):
 
 @handler("reconciled", oarlock.reconcile, owns=["configmaps"], prune=True, ready=True)
 def reconciled(uid, spec, **_):
-    work()
+    work(slow=False)  # or a wipe would be allowed to show it as Processing
     for number in range(spec["size"]):
         metadata, data = {"name": f"{uid}-{number}"}, {"edit": str(spec["edit"])}
         oarlock.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})

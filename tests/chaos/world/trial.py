@@ -13,6 +13,7 @@ from chaos.world.checker import LASTING, WorldChecker
 from chaos.world.stage import AUDIT_PERIOD
 
 _FAULTS = faults.FAULTS + faults.JOB_FAULTS
+_PATIENCE = 60  # seconds that the fleet has to come to rest
 
 
 class Step(NamedTuple):
@@ -40,20 +41,18 @@ def _rounds(choose, deck):
 
 
 class Trial:
-    """`patience` is how many seconds the fleet has to come to rest."""
-
-    def __init__(self, world, *, seed, patience=60, say=print):
-        self._world, self._seed, self._patience, self._say = world, seed, patience, say
+    def __init__(self, world, *, seed, say=print):
+        self._world, self._seed, self._say = world, seed, say
         self._random = random.Random(seed)
         self._done, self._rests, self._sight = Counter(), [], None
 
-    def run(self, steps):
+    def run(self, steps, patience=_PATIENCE):
         """Stop at the first rest that breaks a rule, since all later ones would be judged on spoilt ground."""
         began = time.monotonic()
         self._world.users.populate(self._random)
         violations = self._rest()
         for step in () if violations else steps:
-            if violations := self._take(step) or self._rest():
+            if violations := self._take(step) or self._rest(patience):
                 break
         violations = violations or self._wipe()
         figures = {
@@ -107,7 +106,7 @@ class Trial:
             world.history.job_risks.append((at, time.time() + world.lease))
         self._done[action] += 1
 
-    def _rest(self, before_wipe=None, at_least=0):
+    def _rest(self, patience=_PATIENCE, *, before_wipe=None, at_least=0):
         """Look until every rule holds, one is broken for good, or patience runs out."""
         world, began, sight = self._world, time.monotonic(), None
         world.users.pause()
@@ -117,7 +116,7 @@ class Trial:
             violations = [*restart_exited(world), *WorldChecker(sight, world.history, before_wipe).violations()]
             waited = time.monotonic() - began
             lasting = any(rule in (*LASTING, "exit") for rule, _ in violations)
-            if lasting or (waited > self._patience if violations else waited >= at_least):
+            if lasting or (waited > patience if violations else waited >= at_least):
                 break
             time.sleep(0.4)
         self._rests.append(waited)
