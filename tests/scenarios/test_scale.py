@@ -31,7 +31,10 @@ def test_a_thousand_objects_are_each_created_once_with_one_write(crd, fleet, htt
     assert len({call.pid for call in calls}) == 2
     assert not overlaps(calls)
     touched = [request for request in http_relay.requests if f"/{widgets.plural}/" in request.path]
-    assert sorted((request.method, request.path) for request in touched) == sorted(
+    # Each thread's first call may begin before the handler is known to be quick.
+    announced = [request for request in touched if "Processing" in str(request.body)]
+    assert 2 <= len(announced) <= 2 * 4
+    assert sorted((request.method, request.path) for request in touched if request not in announced) == sorted(
         ("PATCH", widgets.path(name)) for name in names
     )
 
@@ -53,7 +56,7 @@ def test_a_slow_write_keeps_no_handler_from_starting_and_threads_still_bounds_th
     )
     for number in range(8):
         widgets.create(f"w{number}", spec={})
-    http_relay.before = lambda request: request.method == "PATCH" and writable.wait(60)
+    http_relay.before = lambda request: request.method == "PATCH" and "Ready" in str(request.body) and writable.wait(60)
     fleet.run(kubeconfig=http_relay.kubeconfig, threads=2)
 
     fleet.wait_for_calls("make", 3)

@@ -222,12 +222,12 @@ class Pass:
         return None if wait else task
 
     def _may_be_slow(self, task: Task) -> bool:
-        """A handler that has not run here yet may be, but no write is spent on that at each restart."""
-        if task.routine or task.error or task.entry.error or self.subject.kind.observed:
+        """Whether `Processing` comes first. Never on an unchanged object, so that a restart or a wipe writes nothing."""
+        subject = self.subject
+        changed = task.change and task.change.reason is not Reason.NOOP and task.cause is not Cause.RESUME
+        if not changed or task.error or task.entry.error or subject.kind.observed:
             return False
-        slow = self.subject.runtime.pace.is_slow(self.subject.kind.id, task.handler.id)
-        changed = task.cause is not Cause.RESUME and task.change and task.change.reason is not Reason.NOOP
-        return bool(changed) if slow is None else slow
+        return not subject.runtime.pace.is_quick(subject.kind.id, task.handler.id)
 
     def _write_processing(self, task: Task) -> Agenda:
         """Write that the handler starts, so that it stays due whatever happens to this process and to Redis."""

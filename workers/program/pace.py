@@ -16,7 +16,6 @@ class Pace:
         doubts = self._doubts.get((kind, handler), 0)
         self._doubts[kind, handler] = _FORGIVEN_AFTER if seconds >= SLOW else max(doubts - 1, 0)
 
-    def is_slow(self, kind: str, handler: str) -> bool | None:
-        """None before its first call has ended."""
-        doubts = self._doubts.get((kind, handler))
-        return None if doubts is None else doubts > 0
+    def is_quick(self, kind: str, handler: str) -> bool:
+        """False before its first call has ended."""
+        return self._doubts.get((kind, handler)) == 0
