@@ -27,6 +27,7 @@ class Writer:
         self._notes = subject.notes.writes
         self._has_daemons = has_daemons
         self._status_apart = "status" in subject.kind.resource.subresources  # until the API server shows otherwise
+        self._status_tested = False  # it has
 
     def save(self, outcome: Outcome = NO_OUTCOME) -> Agenda:
         """Bring the object up to date, with no call if it is. Returns what is due after that."""
@@ -132,7 +133,7 @@ class Writer:
             write.refused(request, error)
             return write
         status = None if request.subresource else request.handlers_part.get("status")
-        if status and self._has_missed_subresource(request, before, reply):
+        if status and not self._status_tested and self._has_missed_subresource(request, before, reply):
             write.accepted(request._replace(handlers_part={**request.handlers_part, "status": {}}), reply)
             self._note_status_apart(True)
             pending = self._notes.pending
@@ -166,7 +167,7 @@ class Writer:
 
     def _note_status_apart(self, apart: bool) -> None:
         if apart != self._status_apart:
-            self._status_apart = apart
+            self._status_apart, self._status_tested = apart, True
             self._subject.program.catalog.doubt()
 
     def _blame(self, outcome: Outcome, attempt: Attempt | None, rejection: PatchRejected) -> Outcome | None:

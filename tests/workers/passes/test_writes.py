@@ -56,18 +56,18 @@ def sizes(world, name):
 @pytest.mark.parametrize("plural", ["widgets", "plains"])
 def test_writes_get_through_though_every_one_meets_a_newer_version(world, before_patches, plural):
     kind, beats, name = getattr(world, plural), itertools.count(), f"busy-{plural}"
-    edits = {1: {"size": 2}} if plural == "plains" else {3: {"size": 2}}  # while the first result is on its way
+    edits = [{"size": 2}, None]  # while the first result is on its way, as a JSON Patch
 
     def beat(_):
         number, status = next(beats), kind.status(name)
         others = [each for each in status.get("conditions", ()) if each["type"] != "Beating"]
         status = {"beat": number, "conditions": [{"type": "Beating", "message": str(number)}, *others]}
         kind.patch_status(name, status) if plural == "widgets" else kind.patch(name, status=status)
-        if number in edits:
-            kind.patch(name, spec=edits[number])
+        if sizes(world, name) and edits and (edit := edits.pop()):
+            kind.patch(name, spec=edit)
 
     before_patches(kind, name, beat)
-    kind.create(name, spec={"size": 1, "counted": True})
+    kind.create(name, spec={"size": 1, "counted": True}, annotations={"spelling": "<a> & \u2028é"})
     eventually(lambda: kind.status(name)["keep"] == 2 and kind.state(name) == "Ready", 20)
     world.settle()
     status, found = kind.status(name), conditions(kind, name)
