@@ -65,9 +65,9 @@ class Daemons:
 
     # Passes call these, under the object's lock.
 
-    def would_start(self, subject: Subject, wanted: Sequence[Handler]) -> bool:
-        """Whether `sync` would start one, so that the pass gets a live body first."""
-        return bool(wanted and self._startable(subject, wanted))
+    def would_start(self, subject: Subject, wanted: Sequence[Handler]) -> list[Handler]:
+        """Those that `sync` would start, for which the pass gets a live body first."""
+        return self._startable(subject, wanted) if wanted else []
 
     def sync(self, subject: Subject, wanted: Sequence[Handler]) -> Iterator[Outcome]:
         """Show the body to those running, and start and stop them. Never blocks.
@@ -92,7 +92,7 @@ class Daemons:
     def is_behind(self, subject: Subject, wanted: Sequence[Handler]) -> bool:
         """Whether `sync` has more to do, as the reply to a write may have brought a change that no event will."""
         owner = self._owners.get(subject.claim.key)
-        return self.would_start(subject, wanted) or bool(owner and any(_to_stop(subject, owner, wanted)))
+        return bool(self.would_start(subject, wanted) or (owner and any(_to_stop(subject, owner, wanted))))
 
     def see_out(self, subject: Subject) -> None:
         """The object is gone."""

@@ -17,6 +17,7 @@ from oarlock.common.kube.errors import ApiError, NotServed
 from oarlock.common.queue.claims import Claim, Release
 from oarlock.common.queue.marks import Interruption
 from oarlock.common.queue.store import LeaseLost
+from oarlock.workers.daemons import deaths
 from oarlock.workers.daemons.manager import Daemons
 from oarlock.workers.passes import brakes, departure, dependents, gate, on_event
 from oarlock.workers.passes.attempt import Attempt
@@ -165,6 +166,9 @@ class Pass:
             agenda = self._writer.save()
         if agenda.record and not subject.record:
             subject.draft(agenda.record)
+        if starts_daemons and (starting := self._daemons.would_start(subject, subject.wanted_daemons(agenda))):
+            for outcome in deaths.note_launch(subject, starting):
+                agenda = self._writer.commit(outcome) or agenda
         for outcome in self._daemons.sync(subject, subject.wanted_daemons(agenda)):
             agenda = self._writer.commit(outcome) or agenda
         return agenda
@@ -222,7 +226,7 @@ class Pass:
         return None if wait else task
 
     def _may_be_slow(self, task: Task) -> bool:
-        """Whether `Processing` comes first. Never on an unchanged object, so that a restart or a wipe writes nothing."""
+        """Whether `Processing` comes first. Never on an unchanged object: a restart or a wipe is to write nothing."""
         subject = self.subject
         changed = task.change and task.change.reason is not Reason.NOOP and task.cause is not Cause.RESUME
         if not changed or task.error or task.entry.error or subject.kind.observed:

@@ -34,6 +34,15 @@ class Sighting(NamedTuple):
     version: str
 
 
+class Launch(NamedTuple):
+    """The last start of an object's daemons."""
+
+    noted: float
+    at: float  # later than `noted` in a back-off
+    deaths: int = 0  # of their process, in a row, each within the `window` after their start
+    window: float = 0.0
+
+
 class Requeued(NamedTuple):
     """The objects that were requeued for one version of an object that they depend on."""
 
@@ -99,6 +108,7 @@ class Notes:
     brakes: Brakes = field(default_factory=Brakes)  # brakes.py
     dependents: Dependents = field(default_factory=Dependents)  # dependents.py
     sighted: Sighting | None = None  # on_event.py
+    launch: Launch | None = None  # daemons/deaths.py
     finalizer_added_at: float = 0.0  # departure.py
     receipts: dict[str, Json] = field(default_factory=dict)  # applying.py
 
@@ -129,6 +139,7 @@ class Notes:
             "ticks": schedule.ticks,
             "edited": edited and [edited.digest, edited.at, *edited.ticked],
             "sighted": self.sighted,
+            "launch": self.launch,
             "linked": self.dependents.requeued,
             "link_failures": self.dependents.failures,
             "receipts": self.receipts,
@@ -175,6 +186,7 @@ class Notes:
                 {id: Requeued(*row) for id, row in get("linked", {}).items()}, get("link_failures", 0)
             ),
             sighted=get("sighted") and Sighting(*get("sighted")),
+            launch=get("launch") and Launch(*get("launch")),
             finalizer_added_at=get("finalized", 0.0),
             receipts=get("receipts", {}),
         )
