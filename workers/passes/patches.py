@@ -294,7 +294,7 @@ class Write:
 
     def _budget(self, annotations: dict[str, str]) -> int:
         used = sum(len(key) + len(value.encode()) for key, value in annotations.items() if key != self._names.progress)
-        return min(codec.VALUES_BUDGET, _ANNOTATIONS_LIMIT - used - 4096)
+        return _ANNOTATIONS_LIMIT - used - 4096
 
     def _may_restore(self, record: Record | None) -> bool:
         """A write that only repeats an earlier one is a fight with whatever undid that, and slows down."""
