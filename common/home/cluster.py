@@ -2,22 +2,25 @@
 
 import logging
 import threading
+from collections.abc import Iterator
 from concurrent.futures import wait
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import orjson
 import redis
 
 from oarlock.common.errors import UsageError
-from oarlock.common.kube.api import METADATA_ONLY, Api
+from oarlock.common.kube.api import Api
 from oarlock.common.kube.credentials import Credentials
 from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.errors import ApiError, Unreachable
 from oarlock.common.kube.fingerprint import LEVEL, Fingerprint, ListeningApi, difference, take_fingerprint
 from oarlock.common.logs import Outage
 from oarlock.common.queue.home import GatedStore, Pause, Registration, read_fingerprint, register
-from oarlock.common.queue.keys import object_key, object_name
+from oarlock.common.queue.inspect import read_objects
+from oarlock.common.queue.intake import read_watches
+from oarlock.common.queue.keys import object_key
 from oarlock.common.queue.store import Store
 from oarlock.common.threads import submit
 
@@ -26,6 +29,7 @@ logger = logging.getLogger(__name__)
 _RETRY = 0.5
 _GLANCE = 1.0
 _REMIND = 60.0
+_SAMPLE = 20  # scopes, and objects in each
 
 
 class WrongCluster(UsageError):
@@ -73,6 +77,8 @@ class Home:
             if self._fingerprint is None:
                 return
             known = self.registration
+            if not known.id:
+                self._mind_earlier_release()
             if pause and pause.decided > known.pause.decided:
                 known = known._replace(pause=pause)
             while not (found := register(self.store, known, self._merged(known.fingerprint))).id:
@@ -127,16 +133,24 @@ class Home:
 
     def _compare_with_redis(self, recorded: Fingerprint) -> None:
         assert self._credentials and self._fingerprint is not None
-        try:
+        with _as_redis_error():
             if difference(recorded, self._fingerprint):
                 self.identify()  # ours may be out of date
             if not self.failure and _differs(recorded, self._fingerprint, self._credentials, self.store):
                 self.failure = _refusal(self._credentials, self.store)
-        except ApiError as error:
-            # As an error of Redis's, after which every caller tries again.
-            raise redis.RedisError(f"it may belong to another cluster, and the API server fails: {error}") from None
         if self.failure:
             raise self.failure
+
+    def _mind_earlier_release(self) -> None:
+        """Earlier releases record no cluster. Their watcher may only be behind, so this waits and does not refuse."""
+        assert self._credentials
+        if not read_fingerprint(self.store) and read_watches(self.store):
+            with _as_redis_error():
+                if _has_known_object(self._credentials, self.store) is False:
+                    raise redis.RedisError(
+                        f"its watcher reports objects that the cluster at {self._credentials.server} lacks."
+                        " If they are another cluster's, correct the kubeconfig or --redis."
+                    )
 
     def _merged(self, recorded: str) -> str:
         """Processes with different rights see different parts of the fingerprint."""
@@ -154,6 +168,15 @@ class _HomeApi(ListeningApi):
         return super()._send(call, session)
 
 
+@contextmanager
+def _as_redis_error() -> Iterator[None]:
+    """A check stands in front of calls to Redis, whose callers try again after an error of Redis's."""
+    try:
+        yield
+    except ApiError as error:
+        raise redis.RedisError(f"it may belong to another cluster, and the API server fails: {error}") from None
+
+
 def require_same_cluster(credentials: Credentials, store: Store) -> None:
     """For a command that only visits the fleet, and so records nothing. Raises `WrongCluster`."""
     recorded = read_fingerprint(store)
@@ -167,21 +190,24 @@ def _differs(known: Fingerprint, found: Fingerprint, credentials: Credentials, s
     return name is not None and not (name == LEVEL and _has_known_object(credentials, store))
 
 
-def _has_known_object(credentials: Credentials, store: Store) -> bool:
+def _has_known_object(credentials: Credentials, store: Store) -> bool | None:
+    """Whether the cluster has any of a sample of the objects in Redis. None if none could be looked up."""
+    found = None
     with closing(Api(credentials)) as api:
         discovery = Discovery(api)
-        for kind, namespace in store.scopes():
+        for scope in store.scopes()[:_SAMPLE]:
             try:
-                items, _ = next(api.pages(discovery.find(kind), namespace or None, accept=METADATA_ONLY))
+                resource = discovery.find(scope.kind)
+                for key, stored in read_objects(store, next(store.members(scope), [])[:_SAMPLE]).items():
+                    namespace, _, name = stored.name.rpartition("/")
+                    body = api.get(resource, namespace or None, name) if name else None
+                    if body and object_key(scope.kind, body["metadata"]["uid"]) == key:
+                        return True
+                    found = False
             except (ApiError, UsageError) as error:
                 if isinstance(error, ApiError) and error.transient:
                     raise
-                continue
-            for metadata in (item["metadata"] for item in items):
-                name = object_name(metadata.get("namespace"), metadata["name"])
-                if store.find(kind, name) == object_key(kind, metadata.get("uid", "")):
-                    return True
-    return False
+    return found
 
 
 def _refusal(credentials: Credentials, store: Store) -> WrongCluster:

@@ -13,7 +13,7 @@ from oarlock.common.kube.fingerprint import LEVEL, NAMESPACE, difference, take_f
 from oarlock.common.options import Options
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.home import Registration, read_fingerprint, register
-from oarlock.common.queue.intake import Intake, Push
+from oarlock.common.queue.intake import Intake, Push, WatchStatus
 from oarlock.common.queue.keys import Scope
 from oarlock.common.queue.store import Store
 from support import consistently, eventually, unique
@@ -73,6 +73,18 @@ def test_a_known_object_overrules_a_priority_level_that_was_made_again(cluster, 
         enter_knowing("another")
     enter_knowing(uid)
     assert read_fingerprint(store) == take_fingerprint(credentials)[0]
+
+
+def test_a_process_waits_while_an_earlier_release_watches_other_objects(cluster, kube, namespace, name, redis_url):
+    store, credentials = Store(name, connect(redis_url)), Credentials.load(str(cluster.kubeconfig))
+    uid = kube.kind("v1", "ConfigMap", namespace).create("a")["metadata"]["uid"]
+    intake = Intake(store, 60)
+    intake.lead()
+    intake.report([WatchStatus("configmaps", namespace, "watching", 0)], {})
+    for pushed, entered in (("another", False), (uid, True)):
+        intake.push(Scope("configmaps", namespace), [Push(pushed, f"{namespace}/a", "1", "any", b"{}")])
+        Home(store).try_to_enter(credentials)
+        assert bool(read_fingerprint(store)) == entered
 
 
 def test_a_running_process_enters_no_epoch_that_another_cluster_has_taken(cluster, name, redis_server):
