@@ -17,6 +17,10 @@ class Names:
     marker: str  # makes kopf pass over the annotations beside it
     finalizer: str
 
+    @property
+    def stamps(self) -> str:
+        return self.progress.replace("/progress", "/stamps")
+
     @classmethod
     def of(cls, operator: str, resource: Resource, finalizer: str | None = None) -> Self:
         prefix = f"{operator}.{DOMAIN}"

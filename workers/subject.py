@@ -23,6 +23,7 @@ from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Record
+from oarlock.workers.progress.stamps import unstamped
 from oarlock.workers.progress.translation import next_source
 from oarlock.workers.runtime import Runtime
 
@@ -101,7 +102,8 @@ class Subject:
         return () if self.cooldown and self.cooldown.failing else agenda.daemons
 
     def inputs_of(self, body: Json) -> Inputs:
-        return Inputs(body, secret=self.kind.resource.secret, ignored=self.program.dialect.bookkeeping)
+        inputs = Inputs(body, secret=self.kind.resource.secret, ignored=self.program.dialect.bookkeeping)
+        return unstamped(inputs, self.kind.names, self.notes.receipts)
 
     def arguments(self, inputs: Inputs, change: Change | None) -> dict[str, Any]:
         return object_arguments(self.program.indices, self.kind.resource, inputs.body, change, self.memo, self.logger)

@@ -29,6 +29,7 @@ from oarlock.workers.progress.due import CAUSES, assess
 from oarlock.workers.progress.inputs import NOTHING, Field, Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Entry, Record
+from oarlock.workers.progress.stamps import unstamped
 
 VERSION = 1
 
@@ -45,6 +46,7 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
     notes, names = queue.notes(found), Names.of(operator, found.resource)
     record, source, problem = _record(found, operator, notes)
     inputs = Inputs(found.body, secret=found.resource.secret, ignored=code.dialect.bookkeeping if code else ())
+    inputs = unstamped(inputs, names, notes.receipts)
     tasks = _tasks(found, code, inputs, record, notes) if code and not problem else None
     record = record or Record(found.metadata["uid"])
     in_redis = queue.ask(lambda store: _in_redis(store, found, notes))

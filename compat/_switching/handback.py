@@ -37,7 +37,9 @@ def to_kopf(
     """
     persistence = (settings if isinstance(settings, OperatorSettings) else OperatorSettings()).persistence
     finalizers = _finalizers(body, names, persistence)
-    wanted = merge(body, {"metadata": {"annotations": dict.fromkeys((names.progress, names.state, names.marker))}})
+    wanted = merge(
+        body, {"metadata": {"annotations": dict.fromkeys((names.progress, names.state, names.marker, names.stamps))}}
+    )
     if finalizers:
         wanted = merge(wanted, {"metadata": {"finalizers": finalizers}})
     if record and record.settled:  # or else kopf's own state, if there is any, still holds

@@ -15,16 +15,21 @@ from oarlock.common.jsonable import dig, jsonable
 from oarlock.common.resources import Json
 
 
-def apply(manifest: Any, *, adopt: bool = True, force: bool = True) -> Json:
+def apply(manifest: Any, *, adopt: bool = True, force: bool = True, inherit: str | None = None) -> Json:
     """Makes an object look like the manifest, by server-side apply, and returns it as stored.
 
     `adopt` makes it a child of the object being handled. `force` takes over fields that others have set.
+    `inherit` names a field manager whose fields become ours, so that those which the manifest leaves out go.
     """
     call = current("apply")
     plain = jsonable(manifest, "manifest")
     if not isinstance(plain, dict):
         raise UsageError(f"apply() takes one manifest, as a dict or a client model, not a {type(manifest).__name__}.")
-    return call.services.apply(call, plain, adopt=adopt, force=force)
+    if inherit is not None and not (isinstance(inherit, str) and inherit):
+        raise UsageError(
+            f'apply() takes a field manager\'s name as inherit=, such as "OpenAPI-Generator", not {inherit!r}.'
+        )
+    return call.services.apply(call, plain, adopt=adopt, force=force, inherit=inherit)
 
 
 def get(resource: ResourceName, name: str, *, namespace: str | None = None) -> Json | None:

@@ -9,6 +9,7 @@ import hashlib
 import re
 import time
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import orjson
@@ -28,6 +29,7 @@ from oarlock.workers.helpers.recent import remember
 from oarlock.workers.progress.inputs import Inputs
 
 _MOST_RECEIPTS = 4096
+_INHERIT_TRIES = 5
 _PRUNED_FOR = 600.0  # far longer than a watch that counts as alive can lag
 _SERVERS_OWN = ("resourceVersion", "uid", "generation", "creationTimestamp", "managedFields", "selfLink")
 _NOT_PLAIN_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -51,14 +53,14 @@ class Applier:
         self._reader = reader
         self._manager = manager
 
-    def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool) -> Json:
+    def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool, inherit: str | None) -> Json:
         try:
-            return self._apply(call, manifest, adopt, force)
+            return self._apply(call, manifest, adopt, force, inherit)
         except NotServed:  # its CRD has changed since it was discovered
             self._discovery.refresh(manifest["apiVersion"].rpartition("/")[0])
-            return self._apply(call, manifest, adopt, force)
+            return self._apply(call, manifest, adopt, force, inherit)
 
-    def _apply(self, call: Call, manifest: Json, adopt: bool, force: bool) -> Json:
+    def _apply(self, call: Call, manifest: Json, adopt: bool, force: bool, inherit: str | None) -> Json:
         resource, manifest = self._completed(call, manifest, adopt)
         namespace, name = manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
         key = receipt_key(resource, namespace, name)
@@ -70,18 +72,42 @@ class Applier:
         before = call.receipts.get(key, {})
         if body and call.body:
             _refuse_theft(body, call.body)
-        if body is None or not _digests(manifest, body).items() <= before.items():
+        if body is None or not _digests(manifest, body).items() <= before.items() or before.get("inherit") != inherit:
+            if inherit:
+                self._inherit(resource, namespace, name, inherit)
             params = {"fieldManager": self._manager, "force": str(bool(force)).lower(), "fieldValidation": "Strict"}
             path, type = resource.path(namespace, name), "application/apply-patch+yaml"
             body = self._api.request("PATCH", path, params=params, body=_yaml(manifest), content_type=type)
             metadata = self._reader.received(resource, body)["metadata"]
             receipt = {"uid": metadata["uid"], "version": metadata["resourceVersion"], **_digests(manifest, body)}
+            if inherit:
+                receipt["inherit"] = inherit
             if owned and (before.get("uid") != metadata["uid"] or "awaited" in before):
                 receipt["awaited"] = [resource.id, call.handler.id, time.time()]
             remember(call.receipts, key, receipt, _MOST_RECEIPTS)
         if adopt and call.handler.trigger is not Trigger.DAEMON:  # its one call would collect these for ever
             call.applied.append([resource.api_version, resource.plural, namespace or "", name, body["metadata"]["uid"]])
         return body
+
+    def _inherit(self, resource: Resource, namespace: str | None, name: str, manager: str) -> None:
+        """Count the fields that `manager` has set by create, update or patch as if we had applied them."""
+        for tries_left in reversed(range(_INHERIT_TRIES)):
+            metadata = (self._api.get(resource, namespace, name) or {}).get("metadata", {})
+            entries = metadata.get("managedFields") or []
+            theirs, ours = _entries(entries, manager, "Update"), _entries(entries, self._manager, "Apply")
+            if not theirs:
+                return
+            fields = reduce(_united, (entry.get("fieldsV1", {}) for entry in (*ours, *theirs)))
+            united = {**theirs[0], "manager": self._manager, "operation": "Apply", "fieldsV1": fields}
+            entries = [united, *(entry for entry in entries if entry not in (*ours, *theirs))]
+            patch = {"metadata": {"managedFields": entries, "resourceVersion": metadata["resourceVersion"]}}
+            try:
+                self._api.patch(resource, namespace, name, patch)
+            except Conflict:
+                if not tries_left:
+                    raise
+            else:
+                return
 
     def prune(
         self, earlier: Sequence[Sequence[str]], applied: Sequence[Sequence[str]], owner: Json, receipts: dict[str, Json]
@@ -175,6 +201,19 @@ def _refuse_theft(child: Json, owner: Json) -> None:
                 f"{child['kind']} {child['metadata']['name']!r} belongs to {other['kind']} {other['name']!r}."
                 " Give each object's children names of their own, or pass adopt=False for one that they share."
             )
+
+
+def _entries(managed: list[Json], manager: str, operation: str) -> list[Json]:
+    return [
+        e for e in managed if (e.get("manager"), e.get("operation"), e.get("subresource")) == (manager, operation, None)
+    ]
+
+
+def _united(first: Json, second: Json) -> Json:
+    """Two sets of managed fields. In one that has members, "." stands for the field itself."""
+    if bool(first) != bool(second):
+        return {".": {}, **first, **second}
+    return first | {key: _united(first[key], part) if key in first else part for key, part in second.items()}
 
 
 def _yaml(manifest: Json) -> bytes:

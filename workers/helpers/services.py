@@ -43,9 +43,9 @@ class Services:
     def post_event(self, reference: Json, *, type: str, reason: str, message: str) -> None:
         self._events.post(reference, type=type, reason=reason, message=message)
 
-    def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool) -> Json:
+    def apply(self, call: Call, manifest: Json, *, adopt: bool, force: bool, inherit: str | None) -> Json:
         self._require_start("apply")
-        return self._handed(call, self.applier.apply(call, manifest, adopt=adopt, force=force))
+        return self._handed(call, self.applier.apply(call, manifest, adopt=adopt, force=force, inherit=inherit))
 
     def get(self, call: Call, resource: str | tuple[str, ...], name: str, namespace: str | None) -> Json | None:
         self._require_start("get")

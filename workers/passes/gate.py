@@ -19,6 +19,7 @@ from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.outcome import shorten
 from oarlock.workers.progress.record import Cause, Record, State
 from oarlock.workers.progress.schedule import Schedule
+from oarlock.workers.progress.stamps import unstamped
 from oarlock.workers.subject import Subject
 
 _RECHECK = 15.0  # a fallback: the change that is waited for wakes the object sooner
@@ -137,7 +138,7 @@ def _is_ready(subject: Subject, kind: Kind, body: Json, record: Record | None) -
     agenda = assess(
         Situation(
             kind.recorded,
-            Inputs(body, secret=kind.resource.secret, ignored=program.dialect.bookkeeping),
+            unstamped(Inputs(body, secret=kind.resource.secret, ignored=program.dialect.bookkeeping), kind.names, {}),
             record,
             Schedule(resumed=dict.fromkeys(kind.recorded, "")),
             0.0,

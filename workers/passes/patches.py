@@ -14,7 +14,7 @@ from oarlock.common.jsonable import dig, merge, merge_diff
 from oarlock.common.kube.errors import ApiError, Conflict, NotFound, Unreachable
 from oarlock.common.resources import Json
 from oarlock.workers.passes import json_patch
-from oarlock.workers.progress import codec
+from oarlock.workers.progress import codec, stamps
 from oarlock.workers.progress.agenda import Agenda
 from oarlock.workers.progress.choice import annotation
 from oarlock.workers.progress.inputs import Inputs, within_essence
@@ -75,6 +75,7 @@ class Write:
         self._outcome = outcome
         self._has_daemons = has_daemons
         self._names = subject.kind.names
+        self.restamped = False  # the API server's answer calls for another write, to the annotation of the stamps
         self._status_sent = False
         self._conflicts = 0
         self._guard = Guard.VERSION
@@ -88,6 +89,8 @@ class Write:
         if self._behind:
             return None
         subject, body = self._subject, self._subject.body
+        if subject.fetched or not subject.kind.resource.secret:
+            stamps.remember(stamps.of(subject.inputs), body, self._names, subject.notes.receipts)
         wanted, outcome = self._wanted_by_handler()
         inputs = subject.inputs if wanted is body else subject.inputs_of(wanted)
         agenda = subject.reschedule(folded(subject, outcome, inputs), inputs)
@@ -105,14 +108,14 @@ class Write:
             if not self._status_sent:
                 return self._request(status, status, "status")
 
-        own, record, text = self._bookkeeping(wanted["metadata"], agenda)
+        own, record, text = self._bookkeeping(wanted["metadata"], agenda, inputs)
         if not patch and not own:
             if not self._confirmed and (outcome.patch or self._outcome.fns):
                 self._behind = True  # this body already has the patch, but the handler may have changed the live one
                 return None
             if outcome.entry is not None:
                 subject.record = agenda.record  # as stored: the outcome has settled a retry or an interruption
-        elif patch or outcome.entry is not None or self._may_restore(agenda.record):
+        elif patch or outcome.entry is not None or self._only_stamps(own) or self._may_restore(agenda.record):
             self._sent = _Sent(outcome, agenda, own, record, text)
             metadata = {**patch.get("metadata", {}), **own}
             if "annotations" in own:
@@ -126,7 +129,7 @@ class Write:
 
     def accepted(self, request: Request, reply: Json) -> None:
         """Raises the refusal of the rest, if this was the finalizer that went without it."""
-        subject, before, sent = self._subject, self._subject.body, self._sent
+        subject, before, sent = self._subject, self._subject.inputs, self._sent
         self._confirmed = True
         for path in _pruned(request.handlers_part, reply):
             subject.program.warn_once(
@@ -138,6 +141,8 @@ class Write:
         if sent and sent.record:
             subject.wrote(sent.record, sent.text)
         subject.accept(reply)
+        if self._guard is not Guard.RECORD:
+            self._note_stamps(request, before)
         if sent is None:
             self._status_sent = True
             return
@@ -148,8 +153,10 @@ class Write:
         outcome = sent.outcome
         if outcome.joins and outcome.shown and outcome.patch and subject.record:
             # The server may have defaulted or pruned what the handler patched. The next write corrects the baseline.
+            if self._guard is not Guard.RECORD and outcome.shown.digest == before.snapshot().digest:
+                outcome = outcome.with_effects(merge_diff(before.snapshot().value, subject.inputs.snapshot().value))
             subject.record = outcome.fold(subject.record, subject.inputs)
-        elif not request.handlers_part and "finalizers" not in sent.own and _is_echo(reply, before, sent.own):
+        elif not request.handlers_part and "finalizers" not in sent.own and _is_echo(reply, before.body, sent.own):
             subject.note_idle(sent.agenda)
         self.agenda = subject.reschedule()
 
@@ -180,8 +187,28 @@ class Write:
         self._behind, self._confirmed, self._sent = False, True, None
         if sent and sent.record and annotation(subject.body, self._names) == sent.text:
             subject.wrote(sent.record, sent.text)  # it got no answer, and did arrive
+            stamps.forget(subject.notes.receipts)
             subject.accept(live)
             self._outcome = NO_OUTCOME
+
+    def _note_stamps(self, request: Request, before: Inputs) -> None:
+        """The inputs were tested, so whatever the answer has in them beyond our patch is our write's doing."""
+        subject, kind, patch, held = self._subject, self._subject.kind, request.handlers_part, stamps.of(before)
+        with_status = self._guard is Guard.VERSION and any(h.field and h.field[0] == "status" for h in kind.handlers)
+        if not subject.record or not (held or with_status or before.value() != subject.inputs.value()):
+            return
+        expected = subject.inputs_of(merge(before.body, patch))
+        parts = [_stampable(each, with_status, kind.resource.secret) for each in (expected, subject.inputs)]
+        # What follows from a handler's change to the inputs, such as a port for a Service, is news to the others.
+        learn = expected.value() == before.value() and (with_status or not request.subresource)
+        found = stamps.after_write(held, parts[0], parts[1], patch, learn=learn)
+        stamps.remember(found, subject.body, self._names, subject.notes.receipts)
+        subject.accept(subject.body)
+        shown = dig(subject.metadata, ("annotations", self._names.stamps))
+        self.restamped = stamps.encode(stamps.of(subject.inputs)) != shown
+
+    def _only_stamps(self, own: Json) -> bool:
+        return own.keys() == {"annotations"} and own["annotations"].keys() == {self._names.stamps}
 
     def _request(self, patch: Json, handlers_part: Json, subresource: str | None = None) -> Request:
         subject, operations = self._subject, None
@@ -244,7 +271,7 @@ class Write:
             raise PatchRejected("its patch leaves the metadata invalid. Annotations must be strings, and the UID stays")
         return wanted, outcome
 
-    def _bookkeeping(self, metadata: Json, agenda: Agenda) -> tuple[Json, Record | None, str | None]:
+    def _bookkeeping(self, metadata: Json, agenda: Agenda, inputs: Inputs) -> tuple[Json, Record | None, str | None]:
         """Our own changes to the metadata; and the record and its text, if that is among them."""
         subject, names = self._subject, self._names
         if not subject.kind.recorded or subject.unreadable:
@@ -254,6 +281,7 @@ class Write:
         record, text = agenda.record, None
         if record:
             annotations: dict[str, str | None] = {names.state: record.state, names.marker: "yes"}
+            annotations[names.stamps] = stamps.encode(stamps.of(inputs))
             wiped = present.get(names.progress) != annotation(subject.body, names)
             if record != subject.stored or wiped:
                 record = replace(record, serial=(subject.notes.record.serial if subject.notes.record else 0) + 1)
@@ -351,6 +379,13 @@ def is_lasting(error: ApiError) -> bool:
 def _may_be_failed_test(error: ApiError) -> bool:
     """The API server does not say why a JSON Patch cannot be applied. It does say why the result is not allowed."""
     return error.status in _REJECTIONS and not any(words in error.message for words in ("is invalid", "denied"))
+
+
+def _stampable(inputs: Inputs, with_status: bool, secret: bool) -> Json:
+    """The parts of an object in which stamps are looked for. A stamp holds a value, so a Secret's data has none."""
+    metadata = {key: dig(inputs.value(), ("metadata", key), {}) for key in ("labels", "annotations")}
+    status = {"status": inputs.body.get("status")} if with_status else {}
+    return {**({} if secret else inputs.value()), "metadata": metadata, **status}
 
 
 def _is_echo(reply: Json, body: Json, metadata: Json) -> bool:

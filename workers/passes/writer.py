@@ -15,6 +15,7 @@ from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import ObjectGone, Subject
 
+_MOST_ROUNDS = 4  # a first write is stamped, a second finds that each is, and a third says so
 _JSON_PATCH = "application/json-patch+json"
 _PATCHING = "fieldManager=oarlock&fieldValidation=Ignore"
 
@@ -34,6 +35,15 @@ class Writer:
         subject = self._subject
         if subject.kind.observed:
             return self._keep_in_notes(outcome)
+        for _ in range(_MOST_ROUNDS):
+            agenda, restamped = self._write(outcome)
+            if not restamped:
+                break
+            outcome = NO_OUTCOME
+        return agenda
+
+    def _write(self, outcome: Outcome) -> tuple[Agenda, bool]:
+        subject = self._subject
         write = Write(subject, outcome, self._has_daemons, self._status_apart)
         while write.agenda is None:
             if request := write.next_request():
@@ -41,7 +51,7 @@ class Writer:
             elif write.agenda is None:
                 write.rebase(subject.fetch())
                 self._note_status_apart(write.status_apart)
-        return write.agenda
+        return write.agenda, write.restamped
 
     def commit(self, outcome: Outcome, attempt: Attempt | None = None) -> Agenda | None:
         """`save` a handler's outcome. A rejected patch becomes its failure; any other error leaves it pending."""

@@ -53,6 +53,10 @@ class Outcome:
         edited = self.fns and self.shown and self.shown.digest != inputs.snapshot().digest
         return (replace(self, joins=False) if edited else self).fixed_on(inputs.body)
 
+    def with_effects(self, changes: Json) -> Self:
+        """With all that its patch has turned out to change."""
+        return replace(self, patch=_overlay(self.patch, changes))
+
     def fold(self, record: Record, stored: Inputs) -> Record:
         """The record with this outcome in it. `stored` is the object with the patch applied."""
         if self.entry is None:

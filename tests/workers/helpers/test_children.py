@@ -42,7 +42,7 @@ SOURCE = """
             manifest = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": child}}
             oarlock.apply({**manifest, "stringData": {"key": "hunter" + "2"}})
         if "manifest" in spec:
-            oarlock.apply(spec["manifest"])
+            oarlock.apply(spec["manifest"], inherit=spec.get("inherit"))
         if "pin" in spec:
             pin = {"pin": int(spec["pin"][::-1])}
             oarlock.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "pin"}, "stringData": pin})
@@ -318,3 +318,13 @@ def test_a_childs_kind_may_retire_its_version_or_go(world, kube):
         lambda: "parts" not in world.widgets.annotations("assembly")[f"{world.fleet.name}.oarlock.dev/progress"], 20
     )
     assert world.widgets.state("assembly") == "Ready"
+
+
+def test_the_fields_of_a_child_that_was_created_can_be_inherited(world, kube):
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "heir"}}
+    kube.request("POST", world.maps.path(), {**manifest, "data": {"kept": "1", "old": "1"}}, fieldManager="earlier")
+    world.maps.patch("heir", data={"foreign": "1"})
+    create(world, "heir", manifest={**manifest, "data": {"kept": "2", "applied": "1"}})
+    assert world.maps.get("heir")["data"].keys() == {"kept", "old", "foreign", "applied"}
+    world.widgets.patch("heir", spec={"inherit": "earlier", "manifest": {"data": {"applied": None}}})
+    eventually(lambda: world.maps.get("heir")["data"] == {"kept": "2", "foreign": "1"}, 20)
