@@ -16,6 +16,7 @@ from oarlock.common.metrics import Metrics
 from oarlock.common.queue.intake import Finding, Intake, Listed
 from oarlock.common.queue.keys import object_name
 from oarlock.common.queue.store import BATCH, Deposed, Store
+from oarlock.common.queue.tickets import TicketQueue
 from oarlock.common.resources import Json
 from oarlock.watcher.stream import Stream
 
@@ -56,18 +57,25 @@ class Audit:
     def run(self, stop: threading.Event) -> None:
         while not stop.wait(PERIOD):
             try:
-                self.once(stop)
+                self._compare(stop)
+                self._drop_void_tickets()
             except (Deposed, redis.RedisError) as error:  # the watcher says why
                 logger.debug("This audit is skipped: %r", error)
             except Exception:
                 logger.exception("This audit has failed. The next is in %.0f s.", PERIOD)
 
-    def once(self, stop: threading.Event) -> None:
+    def _compare(self, stop: threading.Event) -> None:
         first = {stream: self._look(stream) for stream in self._streams()}
         second = {stream: _both(seen, self._look(stream)) for stream, seen in self._after_the_watch(first, stop)}
         for stream, seen in self._after_the_watch(second, stop):
             if confirmed := _both(seen, self._ask(stream, list(seen))):
                 self._mend(stream, confirmed)
+
+    def _drop_void_tickets(self) -> None:
+        if plans := self._store.roster().plans:
+            for queue in TicketQueue.all(self._store):
+                if not queue.live_workers():
+                    queue.drop_void(plans)
 
     def _look(self, stream: Stream) -> Suspects:
         if not stream.healthy:

@@ -6,13 +6,13 @@ object's lock, and goes with the hash.
 
 import dataclasses
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import orjson
 import rq
-from rq.exceptions import InvalidJobOperation
+from rq.exceptions import InvalidJobOperation, NoSuchJobError
 from rq.job import Job
 
 from oarlock.common.queue.store import Store
@@ -129,6 +129,14 @@ class TicketQueue:
             with suppress(InvalidJobOperation):  # it has no hash any more
                 ticket.delete(pipeline=pipe, remove_from_queue=False)
             pipe.execute()
+
+    def drop_void(self, plans: Collection[str]) -> None:
+        """Remove the jobs that none of these plans wants. A worker would, but a queue that was renamed has none."""
+        for job in self.rq.get_job_ids():
+            with suppress(NoSuchJobError):
+                stub = self.stub(cast(Ticket, Ticket.fetch(job, self._redis, Serializer)).object_key)
+                if stub is None or stub.job != job or stub.plan not in plans:
+                    self.remove(job)
 
     def is_live(self, job: str) -> bool:
         """Whether the job is queued, or has been started by a live worker."""

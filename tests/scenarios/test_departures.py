@@ -22,6 +22,16 @@ MIRROR = """
     def look(**_):
         pass
 
+    @oarlock.on.event("secrets", annotations={"keep": "yes"})
+    @logged("type")
+    def kept(**_):
+        pass
+
+    @oarlock.on.event("secrets", annotations={"keep": oarlock.ABSENT})
+    @logged
+    def unkept(**_):
+        pass
+
     @oarlock.on.delete(*$widgets, optional=True)
     @logged
     def erase(**_):
@@ -75,4 +85,5 @@ def test_what_goes_is_seen_out_before_its_name_is_used_again(crd, fleet, kube, n
     mirrored(40)
     fleet.wait_for_calls("erase", 2)
     consistently(lambda: [(c.name, c.spec["size"]) for c in fleet.calls("erase")] == [("up", 2), ("down", 1)])
+    assert (fleet.calls("kept")[-1]["type"], fleet.calls("unkept")) == ("DELETED", [])
     assert not fleet.calls("shred")  # its filter cannot be judged on what Redis keeps of a Secret

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from oarlock.common.kube.credentials import Credentials
+from oarlock.common.queue.tickets import TicketQueue
 from oarlock.watcher import audit, stream
 from support import consistently, eventually
 from support.watching import Running
@@ -73,6 +74,8 @@ def test_the_audit_mends_each_sort_of_damage_and_takes_no_change_for_one(crd, fl
     client.hset(hashes["pinned"], "pin", 7)
     eventually(lambda: client.zrem(f"{keys.queue}fresh:any", f"{widgets.id}/{uids['timer']}"))
     client.zadd(f"{keys.scope}{widgets.id}/{widgets.namespace}", {f"{widgets.id}/ghost": 0})
+    renamed = TicketQueue(store, "renamed")
+    renamed.issue(f"{widgets.id}/{uids['busy']}", "a ticket of earlier code", 0.0, plan="gone")
     for name in ("ahead", "locked"):
         widgets.patch(name, spec={"size": 1})
 
@@ -88,4 +91,5 @@ def test_the_audit_mends_each_sort_of_damage_and_takes_no_change_for_one(crd, fl
         return {body["metadata"]["uid"]: body["metadata"]["resourceVersion"] for body in bodies if body}
 
     eventually(lambda: stored().keys() == live.keys() and stored()[uids["behind"]] == live[uids["behind"]])
-    consistently(lambda: repairs(watcher) == found, 4)
+    eventually(lambda: not renamed.unfinished())
+    consistently(lambda: repairs(watcher) == found, 3)

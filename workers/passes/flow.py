@@ -19,7 +19,7 @@ from oarlock.common.queue.marks import Interruption
 from oarlock.common.queue.store import LeaseLost
 from oarlock.workers.daemons import deaths
 from oarlock.workers.daemons.manager import Daemons
-from oarlock.workers.passes import brakes, departure, dependents, gate, on_event
+from oarlock.workers.passes import brakes, departure, dependents, gate, leftovers, on_event
 from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.passes.release import (
     Blocked,
@@ -128,6 +128,8 @@ class Pass:
             subject.waits.update({task.handler.id: subject.cooldown for task in agenda.tasks if task.at < math.inf})
         if subject.kind.recorded:
             agenda = self._writer.save()  # what no handler's write has carried: waits, tidying, a state, the finalizer
+        if subject.kind.observed or not subject.kind.recorded:
+            leftovers.remove(subject)
         return self.finished(agenda)
 
     def _needs_live_body(self) -> bool:
@@ -181,18 +183,10 @@ class Pass:
             agenda = subject.reschedule()
         task = _due(agenda, id)
         task = task and self.admit(task)
+        if task and self._may_be_slow(task):
+            task, agenda = self._announce(task, agenda)
         if task is None:
             return agenda
-        if self._may_be_slow(task):
-            shown = subject.inputs.snapshot().digest
-            try:
-                agenda = self._write_processing(task)
-            except ApiError as error:  # the handler's own write will meet the same, and deal with it
-                subject.logger.debug("The state Processing was not written: %r", error)
-                subject.note_write_may_have_arrived()
-            if shown != subject.inputs.snapshot().digest or not _due(agenda, id):  # that write has met an edit
-                gate.leave(subject)
-                return agenda
 
         if task.cause in (Cause.UPDATE, Cause.RECONCILE) and subject.record:
             runtime.claims.starting(subject.claim, str(Interruption(subject.record.serial, id)))
@@ -232,6 +226,22 @@ class Pass:
         if not changed or task.error or task.entry.error or subject.kind.observed:
             return False
         return not subject.runtime.pace.is_quick(subject.kind.id, task.handler.id)
+
+    def _announce(self, task: Task, agenda: Agenda) -> tuple[Task | None, Agenda]:
+        """Show the object as `Processing`. If that write meets an edit, the task is the one for the edited object."""
+        subject, before = self.subject, self.subject.inputs
+        try:
+            agenda = self._write_processing(task)
+        except ApiError as error:  # the handler's own write will meet the same, and deal with it
+            subject.logger.debug("The state Processing was not written: %r", error)
+            subject.note_write_may_have_arrived()
+            agenda = subject.reschedule()
+        fresh = _due(agenda, task.handler.id)
+        unchanged = all(before.snapshot(f) == subject.inputs.snapshot(f) for f in (None, task.handler.field))
+        if fresh and fresh.cause is task.cause and unchanged:
+            return task, agenda
+        gate.leave(subject)
+        return fresh and self.admit(fresh), agenda
 
     def _write_processing(self, task: Task) -> Agenda:
         """Write that the handler starts, so that it stays due whatever happens to this process and to Redis."""
@@ -286,12 +296,12 @@ class Pass:
 
     def see_out(self) -> Gone:
         subject, final = self.subject, self.subject.claim.marks.unlisted
-        if self._proven_gone and not subject.claim.marks.dead:
-            departure.clean_up(subject, self._tickets)
-        self._daemons.see_out(subject)
         # The watcher's word of the deletion brings the last body, so the event waits until then.
         if final and (subject.notes.sighted or subject.served):
             on_event.show_deletion(subject)
+        if self._proven_gone and not subject.claim.marks.dead:
+            departure.clean_up(subject, self._tickets)
+        self._daemons.see_out(subject)
         return Gone(final)
 
     def _not_served(self, error: NotServed) -> Ending:

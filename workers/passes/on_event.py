@@ -38,23 +38,29 @@ def show_deletion(subject: Subject) -> None:
 
 def show(subject: Subject, type: str | None) -> Iterator[Outcome]:
     """Call each event handler that matches, and yield what it wants written. A failure is logged and not retried."""
-    version = subject.version
+    version, secret = subject.version, subject.kind.resource.secret
+    # Too little is left of a deleted Secret to judge filters on, so it goes to the handlers that last had it.
+    matched = subject.notes.matched if secret and not subject.fetched else None
     called: list[Handler] = []
     for handler in subject.kind.events:
         if any(handler.fn is other.fn and handler.id == other.id for other in called):
+            continue
+        if matched is not None and handler.id not in matched:
             continue
         body = subject.body
         arguments = subject.arguments(subject.inputs, None)
         arguments.update(type=type, event={"type": type, "object": copied(body)})
         call = subject.program.invocation(handler, arguments, subject.kind.resource, body)
         verdict = subject.run(
-            call, partial(_judge, handler), partial(_outcome, handler, arguments["patch"]), filtered=True
+            call, partial(_judge, handler), partial(_outcome, handler, arguments["patch"]), filtered=matched is None
         )
         if call.entered:
             called.append(handler)
         if verdict.outcome == "succeeded":
             yield verdict.value
     subject.notes.sighted = Sighting(subject.generation, version)
+    if secret:
+        subject.notes.matched = [handler.id for handler in called]
 
 
 def _outcome(handler: Handler, patch: Patch, result: Any) -> Outcome:

@@ -158,11 +158,12 @@ class _Assessment:
         task = self._if_matching(handler, None)
         if task is None:
             return None
-        if handler.id in self.schedule.ticks:
-            at = self.schedule.ticks[handler.id]
-        else:
-            delay = handler.initial_delay
-            at = self.situation.now + (delay(**self._arguments(None)()) if callable(delay) else delay or 0)
+        now, delay, at = self.situation.now, handler.initial_delay, self.schedule.ticks.get(handler.id)
+        # The schedule may be from code with another interval, or with none.
+        if handler.id not in self.schedule.ticks or (at is None and handler.interval is not None):
+            at = now + (delay(**self._arguments(None)()) if callable(delay) else delay or 0)
+        elif at is not None and not callable(delay):
+            at = min(at, now + max(handler.interval or 0, delay or 0))
         self.ticks[handler.id] = at
         if entry.owed == Cause.TIMER:
             return task

@@ -108,6 +108,7 @@ class Notes:
     brakes: Brakes = field(default_factory=Brakes)  # brakes.py
     dependents: Dependents = field(default_factory=Dependents)  # dependents.py
     sighted: Sighting | None = None  # on_event.py
+    matched: list[str] | None = None  # on_event.py: the handlers that a Secret's last whole body was shown to
     launch: Launch | None = None  # daemons/deaths.py
     finalizer_added_at: float = 0.0  # departure.py
     receipts: dict[str, Json] = field(default_factory=dict)  # applying.py
@@ -139,6 +140,7 @@ class Notes:
             "ticks": schedule.ticks,
             "edited": edited and [edited.digest, edited.at, *edited.ticked],
             "sighted": self.sighted,
+            "matched": None if self.matched is None else [self.matched],  # an empty list counts too
             "launch": self.launch,
             "linked": self.dependents.requeued,
             "link_failures": self.dependents.failures,
@@ -186,6 +188,7 @@ class Notes:
                 {id: Requeued(*row) for id, row in get("linked", {}).items()}, get("link_failures", 0)
             ),
             sighted=get("sighted") and Sighting(*get("sighted")),
+            matched=get("matched", [None])[0],
             launch=get("launch") and Launch(*get("launch")),
             finalizer_added_at=get("finalized", 0.0),
             receipts=get("receipts", {}),

@@ -1,0 +1,30 @@
+"""Takes off an object what earlier code has left there, once no handler of its kind writes to it any more."""
+
+from oarlock.common.kube.errors import Conflict, Forbidden, NotFound
+from oarlock.workers.subject import Subject
+
+
+def remove(subject: Subject) -> None:
+    """The finalizer would block the deletion, and the state would be false. The record stays, for a rollback."""
+    names, metadata = subject.kind.names, subject.metadata
+    annotations, finalizers = metadata.get("annotations") or {}, metadata.get("finalizers") or []
+    # Without our record, a finalizer that the settings name may be another operator's.
+    if not (names.state in annotations or (names.progress in annotations and names.finalizer in finalizers)):
+        return
+    changes = {
+        "annotations": {names.state: None},
+        "finalizers": [name for name in finalizers if name != names.finalizer],
+        "resourceVersion": subject.version,
+    }
+    subject.runtime.lease.check()
+    try:
+        reply = subject.program.api.patch(
+            subject.kind.resource, metadata.get("namespace"), metadata["name"], {"metadata": changes}
+        )
+    except (Conflict, NotFound):
+        return  # that change brings another pass
+    except Forbidden:
+        message = f"Earlier code has left its state or finalizer on {subject.kind.id}. Run `oarlock release` on them."
+        subject.program.warn_once(subject.logger, (subject.kind.id, "leftovers"), message)
+    else:
+        subject.accept(reply)
