@@ -102,7 +102,7 @@ class Stage:
         client, found = self.redis.primary.client, {}
         readers = {b"hash": client.hgetall, b"set": client.smembers, b"zset": lambda key: client.zrange(key, 0, -1)}
         for key in client.scan_iter(f"oarlock:{self.fleet.name}:*", count=1000):
-            if client.ttl(key) == -1:
+            if client.ttl(key) == -1 and key.decode() != self.keys.cluster:  # its UIDs are the cluster's
                 read = readers.get(client.type(key))
                 found[key.decode()] = repr(read(key)) if read else ""
         return found

@@ -53,7 +53,7 @@ Fleet
         `@logged("old", "new")` puts those arguments in .values; `overlaps(calls)` lists pairs that shared an object.
     Process: .pid .log .wait_for_log(regex) .wait() -> exit status .running .children() -> pids
         .terminate() (SIGTERM, then wait) .signal(number) .kill() .freeze() .thaw() (the whole tree, or one `pid`)
-    Logs are shown when a test fails.
+    Logs are shown when a test fails. A `Process` is forked with the libraries imported (warm.py); `.cli` starts cold.
 
 Relay (TCP): .url .kubeconfig .stall() .resume() .cut() .refuse() .accept(); set .delay (seconds) or .chunk (bytes)
 HttpRelay: .kubeconfig .requests (.method .path .query .body .status .watch) .writes() .watch_delay = seconds

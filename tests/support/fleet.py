@@ -17,6 +17,7 @@ import pytest
 from oarlock.common.queue.connection import connect
 from oarlock.common.queue.store import Store
 from oarlock.sandbox.processes import ProcessGroup
+from support import warm
 from support.calls import read_calls
 from support.kube import Kind
 from support.waiting import eventually
@@ -30,7 +31,10 @@ class Process:
     def __init__(self, command, log, env, cwd):
         self.command, self._log = command, log
         self._group = ProcessGroup()
-        self._popen = self._group.spawn(command, log, env=env, cwd=cwd)
+        if warm.can_start(command, env):
+            self._popen = warm.Fork(command, log, env=env, cwd=cwd, group=self._group._guard.pid)
+        else:
+            self._popen = self._group.spawn(command, log, env=env, cwd=cwd)
         self.pid = self._popen.pid
         self._root = psutil.Process(self.pid)
         self._seen = {self._root}  # remembered, since a descendant is out of reach once its parent is dead

@@ -9,7 +9,8 @@ def remove(subject: Subject) -> None:
     names, metadata = subject.kind.names, subject.metadata
     annotations, finalizers = metadata.get("annotations") or {}, metadata.get("finalizers") or []
     # Without our record, a finalizer that the settings name may be another operator's.
-    if not (names.state in annotations or (names.progress in annotations and names.finalizer in finalizers)):
+    ours = subject.program.settings.finalizer is None or names.progress in annotations
+    if not (names.state in annotations or (ours and names.finalizer in finalizers)):
         return
     changes = {
         "annotations": {names.state: None},

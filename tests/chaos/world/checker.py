@@ -17,8 +17,6 @@ _OWED = ("created", *_FOLLOWS, "deleted", "farewell")  # the roles that a wipe o
 _NOTICE = 5  # seconds after a restore in which a pass may still work on a body from before it
 _RECORDING = 15  # seconds after a call in which its record may not have been written yet
 _RECENT = 3  # seconds for which a tick or a probe tells of the present
-_SLOW = 0.8  # seconds from which a call may be shown as Processing
-_PROCESSING = {"resourceVersion", "managedFields", "annotations", "conditions"}  # what showing that changes
 
 
 class WorldChecker(Checker):
@@ -208,14 +206,10 @@ class WorldChecker(Checker):
             return
         calls = [call for call in self.calls if call.start > before.at]
         yield from (f"it brought {show(call)}" for call in calls if role_of(call.handler) in _OWED)
-        # A handler that has been slow in a process is shown as Processing when it is repeated there.
-        slow = {(call.pid, call.handler) for call in self.calls if (call.end or self._sight.at) - call.start > _SLOW}
-        shown = {call.uid for call in calls if (call.pid, call.handler) in slow and role_of(call.handler) != "ticked"}
         old, new = (_by_uid(sight.widgets + sight.children) for sight in (before, self._sight))
         for uid in old.keys() | new.keys():
             first, second = (_parts(bodies.get(uid, {})) for bodies in (old, new))
-            changed = {part for part in first.keys() | second.keys() if first.get(part) != second.get(part)}
-            if changed := changed - (_PROCESSING if uid in shown else set()):
+            if changed := {part for part in first.keys() | second.keys() if first.get(part) != second.get(part)}:
                 yield f"it changed {sorted(changed)} of {_name(old.get(uid) or new[uid])}"
 
     # What the rules share.

@@ -93,7 +93,7 @@ def ticked(**_):
 
 @handler("reconciled", oarlock.reconcile, owns=["configmaps"], prune=True, ready=True)
 def reconciled(uid, spec, **_):
-    work(slow=False)  # or a wipe would be allowed to show it as Processing
+    work()
     for number in range(spec["size"]):
         metadata, data = {"name": f"{uid}-{number}"}, {"edit": str(spec["edit"])}
         oarlock.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})

@@ -174,6 +174,3 @@ def test_a_wipe_repeats_only_what_is_documented(scene):
 def test_a_wipe_changes_no_object(scene):
     scene.wipe().add(call("reconciled", 91)).metadata["resourceVersion"] = "2"
     assert scene.broken() == {"wipe"}
-    assert scene.add(call("reconciled", 20, lasts=2)).broken() == set()  # so it is shown as Processing
-    scene.metadata["labels"]["new"] = "yes"
-    assert scene.broken() == {"wipe"}

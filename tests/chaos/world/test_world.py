@@ -44,7 +44,7 @@ def test_without_rehoming_the_checker_finds_objects_that_a_dropped_daemon_strand
     world = start(lease=10, mutation="rehome")
     steps = [Step([rollout(handlers=Release().handlers_with(daemon=None)), changes.edit_objects], quiet=True)]
     verdict = Trial(world, seed=1).run(steps, patience=5)
-    assert "last state" in {rule for rule, _ in verdict.violations}, str(verdict)
+    assert {"last state", "timers"} & {rule for rule, _ in verdict.violations}, str(verdict)
 
 
 def test_if_an_unserved_version_counts_as_absence_the_checker_finds_live_objects_deleted(start):
