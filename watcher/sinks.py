@@ -24,9 +24,13 @@ class QueueSink:
         self._intake = intake
         self._adds = metrics.adds.labels(spec.resource.id)
         self._listing = 0
+        self._whole = False  # a list has gone in with nothing left out
         self.left_out = False  # since the last list began, Redis has had no room for a new object
 
     def begin_list(self) -> None:
+        # Passes are what frees Redis, and none starts before an indexed kind has been taken in whole.
+        if self.left_out and self._spec.indexed and not self._whole and (shed := self._intake.shed()):
+            logger.warning("Redis is full, so %d deleted objects have lost their last bodies.", shed)
         self._listing, self.left_out = self._intake.begin_listing(), False
 
     def add_page(self, items: Sequence[Json]) -> None:
@@ -35,6 +39,7 @@ class QueueSink:
     def end_list(self) -> None:
         """The list is complete, so any object that it lacked is no longer there."""
         self._intake.sweep(self._spec.scope, self._listing)
+        self._whole |= not self.left_out
 
     def add_events(self, events: Sequence[Event]) -> None:
         self._push([self._normalise(event.object, deleted=event.type == "DELETED") for event in events], None)

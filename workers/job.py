@@ -138,10 +138,10 @@ class Job:
             _end_job()
         router.watchdog.close()
         # The claim took the object out of the queue, where it may have waited for events or daemons. Only workers
-        # see to those, so a worker gets the next pass, and only a worker may have the object forgotten.
+        # see to those, so a worker gets the next pass, and only a worker may see the object out.
         waits = release.state == State.WAITING and release.after is not None
         soon = _AFTER_NOTHING if release.untouched else 0.0
-        return replace(release, after=release.after if waits else soon, forget=False)
+        return replace(release, after=release.after if waits else soon, forget=False, gone=False)
 
 
 class _WorkersDaemons(Daemons):

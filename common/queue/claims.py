@@ -99,6 +99,7 @@ class Release:
             "reason": self.reason,
             "topics": "".join(f"{topic}\n" for topic in self.topics),
             "gone": self.gone,
+            "seen_out": self.gone and self.claim.marks.unlisted,
             "forget": self.forget,
             "pin": self.pin and self.claim.lane,
             "suspect": self.suspect,

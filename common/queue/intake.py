@@ -136,6 +136,10 @@ class Intake:
                     store.wake(keys, band="resync", lanes=changed)
             self._run("note", assignments=changed)
 
+    def shed(self) -> int:
+        """Make room at the price of the last bodies of the objects that have gone. Returns how many."""
+        return int(self._run("shed"))
+
     def rehome(self, lanes: Iterable[str], fallback: str) -> None:
         """Move the objects that are queued in these lanes, which nobody serves, to their own lane or the `fallback`."""
         for lane in lanes:

@@ -54,10 +54,10 @@ class Roster:
         """The plans that handle a kind while old and new code run together, oldest first.
 
         These are the plans with every known handler for the kind, or else the plans with the newest plan's handlers.
-        Plans that use different versions of the kind have no handler in common.
+        Of those, only the plans that use the kind in the version that the newest of them does.
         """
         handlers = {
-            id: {*plan.by_kind[kind].handlers, plan.by_kind[kind].version}
+            id: set(plan.by_kind[kind].handlers)
             for id, plan in self._working_plans().items()
             if kind in plan.by_kind and matches(plan.namespaces, namespace)
         }
@@ -65,7 +65,8 @@ class Roster:
             return []
         everything = set().union(*handlers.values())
         wanted = everything if everything in handlers.values() else list(handlers.values())[-1]
-        return [id for id, ids in handlers.items() if ids == wanted]
+        versions = {id: self.plans[id].by_kind[kind].version for id, ids in handlers.items() if ids == wanted}
+        return [id for id, version in versions.items() if version == list(versions.values())[-1]]
 
     def share(self, worker: str) -> set[str]:
         """The shards that a worker should own. A worker that joins or leaves moves little more than its own share."""

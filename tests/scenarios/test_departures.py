@@ -37,6 +37,15 @@ MIRROR = """
     def erase(**_):
         raise oarlock.TemporaryError("Not now.", delay=0)
 
+    @oarlock.on.delete("secrets", labels={"held": "yes"})
+    def hold(**_):
+        pass
+
+    @oarlock.on.delete("secrets", labels={"held": "yes"}, optional=True)
+    @logged
+    def revoke(**_):
+        pass
+
     @oarlock.on.delete("secrets", optional=True, annotations={"keep": oarlock.ABSENT}, labels={"mirror": "yes"})
     @logged
     def shred(**_):
@@ -64,6 +73,8 @@ def test_what_goes_is_seen_out_before_its_name_is_used_again(crd, fleet, kube, n
     run = fleet.run()
     create_again()
     secrets.create("s", labels=labels, annotations={"keep": "yes"}, stringData={"key": "value"})
+    secrets.create("held", labels={"held": "yes"}, annotations={"keep": "no"})
+    secrets.wait_for_state("held", "Ready")
     for name in ("up", "down"):
         widgets.create(name, spec={"size": 1})
         widgets.wait_for_state(name, "Ready")
@@ -72,6 +83,7 @@ def test_what_goes_is_seen_out_before_its_name_is_used_again(crd, fleet, kube, n
 
     create_again()
     secrets.delete("s")
+    secrets.delete("held")
     widgets.patch("up", spec={"size": 2})
     widgets.delete("up")
     mirrored(20)
@@ -86,4 +98,5 @@ def test_what_goes_is_seen_out_before_its_name_is_used_again(crd, fleet, kube, n
     fleet.wait_for_calls("erase", 2)
     consistently(lambda: [(c.name, c.spec["size"]) for c in fleet.calls("erase")] == [("up", 2), ("down", 1)])
     assert (fleet.calls("kept")[-1]["type"], fleet.calls("unkept")) == ("DELETED", [])
+    assert len(fleet.calls("revoke")) == 1
     assert not fleet.calls("shred")  # its filter cannot be judged on what Redis keeps of a Secret

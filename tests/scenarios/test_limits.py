@@ -4,6 +4,8 @@ import base64
 import json
 import os
 
+import pytest
+
 from support import eventually
 
 OPERATOR = """
@@ -73,10 +75,14 @@ def test_an_object_that_is_too_deep_says_so_and_can_be_mended_or_deleted(crd, fl
     assert [call.name for call in fleet.calls("erase")] == ["deleted"]
 
 
-def test_a_full_redis_recovers_once_the_objects_are_deleted(crd, fleet, redis_server):
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_full_redis_recovers_once_the_objects_are_deleted(crd, fleet, redis_server, restarted):
     widgets = crd()
     fleet.redis_url = redis_server.url
-    fleet.write(OPERATOR.replace("@logged\n", "\n"), widgets=widgets)
+    source = OPERATOR.replace("@logged\n", "\n")
+    if restarted:  # with an index, no pass starts until the whole kind is in Redis; so no finalizer may hold an object
+        source = source.replace("on.delete", "index")
+    fleet.write(source, widgets=widgets)
     run, client = fleet.run(), fleet.store.redis
     run.wait_for_log("Watching ")
     client.config_set("maxmemory", client.info("memory")["used_memory"] + 2**20)
@@ -85,6 +91,9 @@ def test_a_full_redis_recovers_once_the_objects_are_deleted(crd, fleet, redis_se
         widgets.create(name, spec={"data": base64.b64encode(os.urandom(200_000)).decode()})
     run.wait_for_log("Redis is full, so new objects wait")
     widgets.create("small", spec={})
+    if restarted:
+        run.terminate()
+        fleet.run().wait_for_log("Redis is full, so new objects wait")
 
     for name in names:
         widgets.delete(name)

@@ -13,7 +13,8 @@ from oarlock.common.kube.errors import ApiError
 from oarlock.workers.passes import gate
 from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.passes.tickets import Tickets
-from oarlock.workers.progress.record import Cause
+from oarlock.workers.progress.notes import Notes
+from oarlock.workers.progress.record import Cause, Record
 from oarlock.workers.subject import Subject
 
 _WINDOW = 60.0  # the longest that a DELETE can be under way; after that, someone has removed the finalizer on purpose
@@ -30,14 +31,21 @@ def clean_up(subject: Subject, tickets: Tickets) -> None:
     slipped = time.time() - added <= _WINDOW and subject.has_finalizer and not (notes.stale or subject.deleting)
     if slipped:
         subject.logger.warning("It was deleted just as our finalizer was added. Its delete handlers get one try.")
-    elif not (any(handler.optional for handler in subject.kind.handlers) and subject.served) or subject.unreadable:
+    elif (
+        not any(handler.optional for handler in subject.kind.handlers)
+        or subject.unreadable
+        or not (subject.body["apiVersion"] and subject.served)
+    ):
         return
+    # What Redis keeps of a Secret shows neither its deletion nor its record.
+    last = Notes.decode(subject.claim.notes).record or Record("")
+    finished = {*subject.ran, *(id for id, entry in last.entries.items() if entry.done == Cause.DELETE)}
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     subject.accept({**subject.body, "metadata": {"deletionTimestamp": now, **subject.metadata}})
     for task in subject.assess().due(time.time()):
         handler = task.handler
         optional = task.cause is Cause.DELETE and handler.optional and (whole or _filters_by_labels_alone(handler))
-        if not (slipped or optional) or handler.id in subject.ran:
+        if not (slipped or optional) or handler.id in finished:
             continue
         subject.runtime.lease.check()
         try:

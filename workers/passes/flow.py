@@ -41,6 +41,7 @@ from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import ObjectGone, Subject
 
 _SLOW_HANDLER = 0.1  # seconds from which an extra call to Redis pays, to start the next handler during the write
+_QUIET_WAIT = 5.0  # seconds behind an earlier object of the same name that are not worth showing
 _TOO_DEEP = Wait(f"it is nested more than {DEEPEST} levels deep, which Oarlock cannot read. Flatten it", 3600.0)
 
 
@@ -88,7 +89,7 @@ class Pass:
                 ending = self._cut_short(error)
 
         gone = isinstance(ending, Gone)
-        early = ending in (Gone(final=False), Preceded())
+        early = isinstance(ending, Preceded) or ending == Gone(final=False)
         followup = dependents.Followup() if early else dependents.requeue(subject, gone=gone)
         self._writer.keep_pending()
         self._daemons.show(subject)
@@ -100,7 +101,7 @@ class Pass:
     def _handle(self) -> Ending:
         subject = self.subject
         if subject.claim.marks.preceded:
-            return Preceded()
+            return self._preceded()
         if self._needs_live_body():
             subject.refresh()
         self._writer.commit_pending()
@@ -278,6 +279,14 @@ class Pass:
             daemons_behind=self._daemons.is_behind(subject, subject.wanted_daemons(agenda)),
             ticketed=any(self._tickets.queue_of(task.handler) for task in agenda.due(time.time())),
         )
+
+    def _preceded(self) -> Preceded:
+        subject = self.subject
+        if (subject.claim.changed or 0) < _QUIET_WAIT:
+            return Preceded()
+        reason = "an earlier object of its name has yet to be seen out"
+        subject.program.warn_once(subject.logger, subject.claim.key, f"It waits, as {reason}.")
+        return Preceded(reason)
 
     def _blocked(self, problem: Unreadable) -> Blocked:
         cure = "Run `oarlock retry` on it to go on as if created, or remove the annotation to have it created again"

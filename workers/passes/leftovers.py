@@ -1,6 +1,8 @@
 """Takes off an object what earlier code has left there, once no handler of its kind writes to it any more."""
 
 from oarlock.common.kube.errors import Conflict, Forbidden, NotFound
+from oarlock.workers.progress import choice
+from oarlock.workers.progress.record import Record
 from oarlock.workers.subject import Subject
 
 
@@ -8,9 +10,11 @@ def remove(subject: Subject) -> None:
     """The finalizer would block the deletion, and the state would be false. The record stays, for a rollback."""
     names, metadata = subject.kind.names, subject.metadata
     annotations, finalizers = metadata.get("annotations") or {}, metadata.get("finalizers") or []
-    # Without our record, a finalizer that the settings name may be another operator's.
-    ours = subject.program.settings.finalizer is None or names.progress in annotations
-    if not (names.state in annotations or (ours and names.finalizer in finalizers)):
+    if names.state not in annotations and names.finalizer not in finalizers:
+        return
+    # Annotations may be copies of another object's, and a finalizer that the settings name may be another operator's.
+    own_finalizer = names.finalizer in finalizers and subject.program.settings.finalizer is None
+    if not (own_finalizer or isinstance(choice.read(subject.body, names), Record)):
         return
     changes = {
         "annotations": {names.state: None},

@@ -14,7 +14,7 @@ from oarlock.workers.progress.notes import RESTORE_MEMORY
 from oarlock.workers.progress.record import State
 from oarlock.workers.subject import Subject
 
-_PRECEDED_QUIETLY = 5.0  # seconds of such waiting that are not worth showing
+_PRECEDED_RECHECK = 5.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Unserved:
 class Preceded:
     """An earlier object of this name has yet to be seen out. Its end wakes this one."""
 
+    reason: str | None = None  # once the wait is worth showing
+
 
 @dataclass(frozen=True)
 class Gone:
@@ -86,9 +88,8 @@ def release_for(subject: Subject, ending: Ending, followup: Followup, *, has_dae
         case Blocked():
             state, reason = State.FAILED, ending.reason
         case Preceded():
-            after, unfinished, forget = _PRECEDED_QUIETLY, True, False
-            if (subject.claim.changed or 0) >= _PRECEDED_QUIETLY:
-                state, reason = State.WAITING, "an earlier object of its name has yet to be seen out"
+            state, reason = State.WAITING if ending.reason else None, ending.reason
+            after, unfinished, forget = _PRECEDED_RECHECK, True, False
         case Gone():
             forget = ending.final
 

@@ -38,13 +38,13 @@ local function judge(key, o, name, version, lane)
   end
   if not args.served then return end
   if not args.served[home] or lane ~= '' and lane ~= o.lane then return 'lane' end
-  return (pushed or o.marks or o.due) and not is_queued_anywhere(key, home) and 'unqueued'
+  return (pushed or o.marks) and not is_queued_anywhere(key, home) and 'unqueued'
 end
 
 local findings = {}
 for _, item in ipairs(args.items) do
   local key = args.kind .. '/' .. item[1]
-  local o = read(K.object .. key, 'version', 'lane', 'pin', 'lock', 'owner', 'dead', 'unlisted', 'marks', 'due')
+  local o = read(K.object .. key, 'version', 'lane', 'pin', 'lock', 'owner', 'dead', 'unlisted', 'marks')
   local finding = judge(key, o, item[2], item[3], item[4])
   if finding then findings[#findings + 1] = {item[1], finding, o.version or ''} end
   if finding and args.mend then

@@ -34,7 +34,6 @@ local function forget(key, o, gone)
   local names = K.names .. kind_of(key)
   if call('HGET', names, o.name) == key then call('HDEL', names, o.name) end
   call('DEL', K.object .. key)
-  if o.successor then wake(o.successor, 'fresh') end
   if not gone then
     -- The object only left the selector. A lagging watch may yet bring it back, in a state from before our last write.
     call('HSET', K.object .. key, 'marks', 'stale\n')
@@ -55,7 +54,7 @@ local function outcome(r, o, packed, behind, latest)
   if r.state then append(set, 'state', r.state) else drop[#drop + 1] = 'state' end
   if r.pin then append(set, 'pin', r.pin) elseif o.pin then drop[#drop + 1] = 'pin' end
   if o.dead and r.fetched then drop[#drop + 1] = 'dead' end
-  if r.after then append(set, 'due', 1) elseif o.due then drop[#drop + 1] = 'due' end
+  if r.after then append(set, 'marks', union(o.marks, 'due')) end -- so the audit expects it in a queue
   if o.crashes and not r.suspect then drop[#drop + 1] = 'crashes' end
   if not r.unfinished and not behind then drop[#drop + 1] = 'changed' end
   return set, drop
@@ -65,17 +64,23 @@ local function release(r, packed)
   local key = r.key
   local hash = K.object .. key
   local o = read(hash, 'lock', 'version', 'name', 'lane', 'pin', 'dirty', 'woken', 'named', 'topics', 'state',
-    'unlisted', 'indexed', 'crashes', 'taken', 'marks', 'dead', 'due', 'successor')
+    'unlisted', 'indexed', 'crashes', 'taken', 'marks', 'dead', 'successor')
   if o.lock ~= r.token then return end
   -- If no push has come since the claim, the pass knows best, even of a version that has gone back.
-  local unchanged = o.version == r.claimed
+  local unchanged = o.version == r.claimed and not o.dirty
   local behind = not unchanged and newer(o.version, r.version)
   local latest = unchanged or not newer(o.version, r.packs)
   local set, drop = {}, {}
   if not r.untouched then set, drop = outcome(r, o, packed, behind, latest) end
   unlock(key, unpack(drop))
   if o.named then unlock_named(key, o.named) end
-  if r.forget and o.unlisted and (r.gone or not o.woken) then return forget(key, o, r.gone) end
+  local forgotten = r.forget and o.unlisted and (r.gone or not o.woken)
+  -- The successor does not wait for a daemon that outlives its object, which may never end.
+  if o.successor and (forgotten or r.seen_out) then
+    call('HDEL', hash, 'successor')
+    wake(o.successor, 'fresh')
+  end
+  if forgotten then return forget(key, o, r.gone) end
 
   if r.gone then append(set, 'dead', 1) end
   if r.untouched and o.taken then append(set, 'marks', union(o.marks, o.taken)) end

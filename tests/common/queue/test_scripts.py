@@ -266,6 +266,24 @@ def test_objects_of_one_name_are_seen_out_in_order(bench, worker):
     assert order == [("widgets/first", True), ("widgets/second", True), ("widgets/third", False)]
 
 
+def test_a_successor_does_not_wait_for_a_daemon_that_outlives_its_object(bench, worker):
+    bench.push("first", 1, name="a")
+    bench.push("second", 2, name="a")
+    first, second = take(worker)
+    give(worker, second)
+    give(worker, first, gone=True, pin=True)
+    assert [(claim.key, claim.marks.preceded) for claim in take(worker)] == [(second.key, False)]
+
+
+def test_a_version_without_an_order_that_comes_back_during_a_pass_brings_another(bench, worker):
+    bench.push("uid-a", "h1", body=b"{}")
+    [claim] = take(worker)
+    for version in ("h2", "h1"):
+        bench.push("uid-a", version, body=b"{}")
+    worker.exchange([Release(claim, "h2", b"{}")])
+    assert [again.version for again in take(worker)] == ["h1"]
+
+
 def test_a_pin_holds_only_while_its_shard_has_an_owner(bench, worker):
     worker.trade_shards(take=["7"])
     bench.push("uid-a", 5, lane="7")
