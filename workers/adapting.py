@@ -4,11 +4,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from oarlock.common.jsonable import dig
 from oarlock.common.kube import versions
 from oarlock.common.kube.api import Api
 from oarlock.common.kube.errors import ApiError
 from oarlock.common.resources import Json, Resource
 from oarlock.workers.program.kinds import Kind
+from oarlock.workers.progress import unseen
 from oarlock.workers.progress.inputs import Field, Inputs
 from oarlock.workers.progress.record import Record
 from oarlock.workers.progress.translation import Translation
@@ -39,26 +41,38 @@ class Adapter:
     def translation(self, source: str, record: Record, live: Inputs, claimed: Json, *, patient: bool) -> Translation:
         """From the best example of the conversion that can be had. If `patient`, a passing `ApiError` is raised."""
         resource, metadata = self.kind.resource, live.body["metadata"]
+        both, managed_fields = None, None
         try:
-            if both := versions.in_both(self.api, resource, live.body, source):
-                return Translation(source, self.inputs_of(both[0]), self.inputs_of(both[1]))
+            both = versions.in_both(self.api, resource, live.body, source)
+            managed_fields = dig(both[0] if both else self.api.get_again(resource, metadata), "metadata.managedFields")
         except ApiError:
             if patient:
                 raise
 
         # An equal generation says that all but metadata and status is as it was.
-        generation, earlier = metadata.get("generation"), None
+        generation = (both[1]["metadata"] if both else metadata).get("generation")
         settled_at = record.generation if record.api_version == source else None
+        edited = settled_at not in (None, generation) and "status" in resource.subresources
+
+        def by_example(old: Json, after: Inputs, *, with_status: bool = True) -> Translation:
+            before, written = self.inputs_of(old), unseen.written_outside(source, resource.api_version, managed_fields)
+            if edited and before.snapshot().digest == record.settled.get(""):  # in what the old version does not show
+                written = unseen.ANYWHERE
+            converted = self.inputs_of(unseen.converted(old, after.body, written))
+            return Translation(source, before, after, with_status, converted=converted)
+
+        if both:
+            return by_example(both[0], self.inputs_of(both[1]))
         if claimed["apiVersion"] == source and claimed["metadata"]["resourceVersion"] == metadata["resourceVersion"]:
-            return Translation(source, self.inputs_of(claimed), live)
+            return by_example(claimed, live)
+        earlier = None
         if generation and claimed["apiVersion"] == source and claimed["metadata"].get("generation") == generation:
             earlier = self.inputs_of(claimed).value()
         elif generation and settled_at == generation:
             earlier = record.values.get(record.settled.get("", ""))
         if isinstance(earlier, dict):
-            before = {**earlier, "metadata": metadata, "status": live.body.get("status")}
-            return Translation(source, self.inputs_of(before), live, with_status=False)
-        edited = settled_at not in (None, generation) and "status" in resource.subresources
+            old = {**earlier, "metadata": metadata, "status": live.body.get("status")}
+            return by_example(old, live, with_status=False)
         return Translation(source, None, live, edited=edited)
 
     def adopted(self, record: Record, inputs: Inputs) -> Record:

@@ -17,14 +17,13 @@ from oarlock.common.resources import Json
 from oarlock.workers.adapting import Adapter
 from oarlock.workers.program.calls import Invocation, Judge, Verdict, object_arguments
 from oarlock.workers.program.kinds import Kind
-from oarlock.workers.progress import baselines, bounds, choice, due, restores
+from oarlock.workers.progress import baselines, bounds, choice, due, restores, stamps
 from oarlock.workers.progress.agenda import Agenda, Change, Situation, Task, Wait
 from oarlock.workers.progress.codec import Unreadable
 from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Record
-from oarlock.workers.progress.stamps import unstamped
-from oarlock.workers.progress.translation import next_source
+from oarlock.workers.progress.translation import Translation, next_source
 from oarlock.workers.runtime import Runtime
 
 _PATIENCE = 5  # passes that a failing conversion may cut short, before the record is translated without it
@@ -59,6 +58,8 @@ class Subject:
         self.fetched = False  # the body came from the API server, not from Redis
         self._decoded: tuple[str, Record] | None = None  # the last annotation that was written or read
         self._idle: tuple[Record | None, Inputs, Agenda] | None = None  # see `note_idle`
+        self._unlisted: list[stamps.Stamp] = []
+        self._calls = 0  # of handlers that are running now
         self._take(orjson.loads(claim.body))
         self.notes.schedule = bounds.trimmed_schedule(self.notes.schedule, kind.recorded)
         self._in_doubt = bool(self.notes.held or self._next_source())  # nothing is assessed before a live body
@@ -103,7 +104,7 @@ class Subject:
 
     def inputs_of(self, body: Json) -> Inputs:
         inputs = Inputs(body, secret=self.kind.resource.secret, ignored=self.program.dialect.bookkeeping)
-        return unstamped(inputs, self.kind.names, self.notes.receipts)
+        return stamps.unstamped(inputs, self.kind.names, self.notes.receipts, self._unlisted)
 
     def arguments(self, inputs: Inputs, change: Change | None) -> dict[str, Any]:
         return object_arguments(self.program.indices, self.kind.resource, inputs.body, change, self.memo, self.logger)
@@ -173,14 +174,37 @@ class Subject:
         self.notes.record = self.record = record
         return record
 
+    def note_stamps(self, found: Sequence[stamps.Stamp]) -> None:
+        """They count from the next body on."""
+        stamps.remember(found, self.body, self.kind.names, self.notes.receipts)
+        self._unlisted = [stamp for stamp in found if not stamp.listed]
+
+    def settle_stamps(self) -> bool:
+        """Revise the baselines for new stamps, unless a call that began before them has yet to end. True if done."""
+        notes, record, before = self.notes, self.record, self.inputs
+        if not self._unlisted or self._calls or not record:
+            return False
+        if (found := stamps.settled(before)) == stamps.of(before):
+            return False
+        self.note_stamps(found)
+        translation = Translation(self.body["apiVersion"], before, self.inputs_of(self.body))
+        revised = translation.record(record, self._adapter.fields)
+        revised = replace(revised, settled={**record.settled, **revised.settled})
+        notes.revised = revised if revised != notes.record else None
+        self._translate_notes(translation, revised)
+        self._take(self.body)
+        return True
+
     # Calls and the schedule
 
     def run(self, call: Invocation, judge: Judge, use: Callable[[Any], Any], *, filtered: bool = False) -> Verdict:
         """`Invocation.run`, for a handler that may apply children, or write to the object by itself."""
         call.receipts = self.notes.receipts
+        self._calls += 1
         try:
             return call.run(judge, use, filtered=filtered)
         finally:
+            self._calls -= 1
             if call.entered:
                 self.note_handler_may_have_written()
 
@@ -331,11 +355,15 @@ class Subject:
         translation = adapter.translation(source, record, self.inputs, orjson.loads(self.claim.body), patient=patient)
         notes.revised = translation.record(record, adapter.fields)
         if source == record.api_version:
-            if pending := notes.writes.pending:
-                notes.writes.pending = translation.outcome(pending, adapter.fields.get(pending.handler), notes.revised)
-            notes.schedule = translation.schedule(notes.schedule)
+            self._translate_notes(translation, notes.revised)
         self.logger.debug("Its record is translated from %s.", source)
         self._take(self.body)
+
+    def _translate_notes(self, translation: Translation, revised: Record) -> None:
+        notes = self.notes
+        if pending := notes.writes.pending:
+            notes.writes.pending = translation.outcome(pending, self._adapter.fields.get(pending.handler), revised)
+        notes.schedule = translation.schedule(notes.schedule)
 
     def _rewind(self, live: Json) -> None:
         """The cluster has gone back in time, so its record overrules the later one that this pass began with."""

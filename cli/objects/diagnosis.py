@@ -11,6 +11,7 @@ from oarlock._arguments.views import Memo
 from oarlock._declaring.handlers import Trigger
 from oarlock._declaring.registry import Registry
 from oarlock.cli.objects.finding import Found, Queue
+from oarlock.common.kube.versions import written_in
 from oarlock.common.logs import ObjectLogger
 from oarlock.common.names import Names
 from oarlock.common.queue.home import read_waits
@@ -30,6 +31,7 @@ from oarlock.workers.progress.inputs import NOTHING, Field, Inputs
 from oarlock.workers.progress.notes import Notes
 from oarlock.workers.progress.record import Cause, Entry, Record
 from oarlock.workers.progress.stamps import unstamped
+from oarlock.workers.progress.translation import next_source
 
 VERSION = 1
 
@@ -47,7 +49,8 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
     record, source, problem = _record(found, operator, notes)
     inputs = Inputs(found.body, secret=found.resource.secret, ignored=code.dialect.bookkeeping if code else ())
     inputs = unstamped(inputs, names, notes.receipts)
-    tasks = _tasks(found, code, inputs, record, notes) if code and not problem else None
+    untranslated = record and _untranslated(found, names, record, code)
+    tasks = _tasks(found, code, inputs, record, notes) if code and not (problem or untranslated) else None
     record = record or Record(found.metadata["uid"])
     in_redis = queue.ask(lambda store: _in_redis(store, found, notes))
     trouble = queue.ask(lambda store: trouble_of(store, found.key))
@@ -88,6 +91,7 @@ def diagnose(found: Found, operator: str, queue: Queue, code: Handlers | None) -
         "reason": (trouble and trouble.reason) or None,
         "record": source,
         "problem": problem,
+        "untranslated": untranslated,
         "exact": tasks is not None,
         "handlers": handlers,
         "queue": in_redis,
@@ -102,7 +106,13 @@ def _record(found: Found, operator: str, notes: Notes) -> tuple[Record | None, s
         cure = "Upgrade Oarlock" if problem.future else "`oarlock retry` replaces it"
         return None, None, f"The record cannot be read, as {problem}. {cure}."
     source = "redis" if record is notes.record else "annotation"
-    return record, source if record else None, None
+    return (notes.revision_of(record), source, None) if record else (None, None, None)
+
+
+def _untranslated(found: Found, names: Names, record: Record, code: Handlers | None) -> str | None:
+    """The other version of the kind that the record is in, so that a worker would first translate it."""
+    record = replace(record, api_version=record.api_version or written_in(found.body, names.progress))
+    return next_source(record, found.body["apiVersion"], code.kind.recorded if code else {})
 
 
 def _triggers(found: Found, queue: Queue, code: Handlers | None) -> dict[str, list[str]]:

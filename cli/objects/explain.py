@@ -70,6 +70,8 @@ def _lines(found: Found, report: Json) -> Iterator[str]:
     if report["record"] != "annotation":
         missing = "only in Redis" if report["record"] else "none: no handler has taken this object up"
         yield _row("Record", report["problem"] or missing)
+    if report["untranslated"]:
+        yield _row("Version", f"the record is in {report['untranslated']}, so what is due may only be the conversion")
     if report["queue"]:
         yield from _queue_lines(report["queue"])
 
@@ -78,7 +80,8 @@ def _lines(found: Found, report: Json) -> Iterator[str]:
         yield handler["id"] + (f" ({', '.join(handler['triggers'])})" if handler["triggers"] else "")
         yield from _handler_lines(handler, report["exact"])
     hints = [] if report["queue"] else ["--redis for locks and schedules"]
-    hints += [] if report["exact"] or report["problem"] else ["the operator's files for the effect of its filters"]
+    if not (report["exact"] or report["problem"] or report["untranslated"]):
+        hints.append("the operator's files for the effect of its filters")
     if hints:
         yield from ("", f"Give {', and '.join(hints)}.")
 

@@ -52,16 +52,18 @@ class Handback:
 
     def _patch(self, found: Found, status: bool | None = None) -> Json:
         """The whole patch; with `status`, only its status (True) or all but its status (False)."""
+        notes = self._queue.notes(found)
         try:
-            record = found.record(self._operator, self._queue.notes(found).record)
+            record = found.record(self._operator, notes.record)
         except Unreadable as problem:
             raise UsageError(f"Its record cannot be read, as {problem}. Release it without --to-kopf.") from None
         patch = to_kopf(
             found.body,
-            record,
+            record and notes.revision_of(record),
             resource=found.resource,
             names=Names.of(self._operator, found.resource),
             settings=self._settings,
             handlers=self._handlers.get(found.resource, []),
+            receipts=notes.receipts,
         )
         return {key: part for key, part in patch.items() if status in (None, key == "status")}

@@ -91,5 +91,5 @@ def _rewritten(operator: str, notes: Notes, found: Found) -> Json:
 
 def _patch(operator: str, found: Found, record: Record) -> Json:
     names = Names.of(operator, found.resource)
-    text = codec.encode(replace(record, state=State.RETRYING))
+    text = codec.encode(replace(record, state=State.RETRYING), codec.budget_beside(found.annotations, names.progress))
     return {"metadata": {"annotations": {names.progress: text, names.state: State.RETRYING}}}

@@ -18,6 +18,7 @@ from oarlock.kopf._switching.takeover import essence_of
 from oarlock.workers.progress.baselines import old_value, settled
 from oarlock.workers.progress.inputs import Field, Inputs, within_essence
 from oarlock.workers.progress.record import Cause, Entry, Record
+from oarlock.workers.progress.stamps import unstamped
 
 
 def to_kopf(
@@ -28,6 +29,7 @@ def to_kopf(
     names: Names,
     settings: Any = None,
     handlers: Collection[Handler] = (),
+    receipts: dict[str, Json] | None = None,
 ) -> Json:
     """The merge patch that replaces Oarlock's annotations and finalizer on an object with kopf's.
 
@@ -44,6 +46,7 @@ def to_kopf(
         wanted = merge(wanted, {"metadata": {"finalizers": finalizers}})
     if record and record.settled:  # or else kopf's own state, if there is any, still holds
         inputs = Inputs(body, secret=resource.secret, ignored=persistence.prefixes)
+        inputs = unstamped(inputs, names, receipts or {})
         wanted = merge(wanted, _without_progress(wanted, persistence, {*record.entries, *(h.id for h in handlers)}))
         wanted = merge(wanted, _last_handled(wanted, record, inputs, persistence, handlers))
         wanted = merge(wanted, _progress(wanted, record, inputs, persistence, handlers))

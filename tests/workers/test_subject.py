@@ -13,6 +13,7 @@ from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.notes import Notes, Writes
 from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.progress.record import Entry, Record, State
+from support import eventually, unique
 from support.conversion import Conversion, in_version, serve
 from support.offline import NAMES, WIDGETS, widget
 
@@ -118,6 +119,36 @@ def test_a_record_of_the_release_learns_its_version_with_no_write(offline):
     assert Notes.decode(subject.notes.encode()).record.api_version == WIDGETS.api_version
 
 
+def test_an_edit_to_a_field_that_only_the_new_version_has_is_no_conversion(offline, crd, cluster, kube):
+    first = crd(versions=("v1", "v2"))
+    second = in_version(first, "v2")
+    offline.resource = Resource(*second.selector, second.kind, subresources=frozenset({"status"}))
+    offline.program.api = Api(Credentials.load(str(cluster.kubeconfig)))
+
+    def version(name, **fields):
+        spec = {"type": "object", "properties": {"size": {"type": "integer"}, **fields}}
+        schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+        return {"name": name, "served": True, "storage": name == "v2", "schema": schema}
+
+    v2 = version("v2", backups={"type": "integer"}, mode={"type": "string", "default": "safe"})
+    crds = kube.kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
+    first.create("a", spec={"size": 1})
+    crds.patch(first.id, spec={"versions": [version("v1"), v2]})
+    eventually(lambda: "mode" in second.patch("a", labels={"try": unique("n")})["spec"])
+
+    def changes(name, generation):
+        record = replace(handled(first.get(name), 1), generation=generation)
+        subject = offline.subject(second.get(name), Notes(record).encode())
+        return [task.change.old["spec"].get("backups") for task in subject.reschedule().tasks]
+
+    first.create("b", spec={"size": 1})
+    assert changes("b", 1) == changes("b", None) == []  # a default
+    second.patch("b", spec={"backups": 3})
+    second.create("c", spec={"size": 1, "backups": 3})
+    # The release stores no generation, and the old handlers may have passed over the latest.
+    assert changes("b", 1) == changes("b", None) == changes("b", 2) == changes("c", 1) == [None]
+
+
 def test_the_best_example_of_a_conversion_is_used(offline, crd, cluster):
     first = crd(versions=("v1", "v2"))
     second = in_version(first, "v2")
@@ -134,7 +165,7 @@ def test_the_best_example_of_a_conversion_is_used(offline, crd, cluster):
 
     with Conversion(first, {"spec.owner": "spec.ownerRef"}):
         created = first.create("a", spec={"owner": "ann"})
-        record = handled(created, 1)
+        record, unedited = handled(created, 1), first.create("b", spec={"owner": "bob"})
         edited = second.patch("a", spec={"ownerRef": "bob"})
         claimed = first.patch_status("a", {"busy": 1})  # so the body that the pass has is no longer the live one
         assert changes(record, edited, edited) == [{"ownerRef": "ann"}]
@@ -143,6 +174,6 @@ def test_the_best_example_of_a_conversion_is_used(offline, crd, cluster):
         live = second.patch_status("a", {"busy": 2})
         assert changes(record, claimed) == [{"ownerRef": "ann"}]
         # With no example, only the generation shows that the value was converted and not edited.
-        computed = handled({**created, "spec": {"owner": "BOB"}}, 1)
-        assert changes(replace(computed, generation=2), live) == []
-        assert changes(replace(computed, generation=1), live) == [{"owner": "BOB"}]
+        computed, live = handled({**unedited, "spec": {"owner": "BOB"}}, 1), second.get("b")
+        assert changes(replace(computed, generation=1), live) == []
+        assert changes(replace(computed, generation=2), live) == [{"owner": "BOB"}]

@@ -24,7 +24,6 @@ from oarlock.workers.progress.record import Cause, Record, State
 from oarlock.workers.subject import Subject
 
 _MOST_CONFLICTS = 10
-_ANNOTATIONS_LIMIT = 256 * 1024
 _REJECTIONS = (400, 413, 415, 422)
 _REJECTING_WORDS = ("denied the request", "denied request", "too large", "larger than max")  # with any status
 NO_OUTCOME = Outcome("")
@@ -90,7 +89,7 @@ class Write:
             return None
         subject, body = self._subject, self._subject.body
         if subject.fetched or not subject.kind.resource.secret:
-            stamps.remember(stamps.of(subject.inputs), body, self._names, subject.notes.receipts)
+            subject.note_stamps(stamps.of(subject.inputs))
         wanted, outcome = self._wanted_by_handler()
         inputs = subject.inputs if wanted is body else subject.inputs_of(wanted)
         agenda = subject.reschedule(folded(subject, outcome, inputs), inputs)
@@ -141,7 +140,7 @@ class Write:
         if sent and sent.record:
             subject.wrote(sent.record, sent.text)
         subject.accept(reply)
-        if self._guard is not Guard.RECORD:
+        if tested := self._has_tested_inputs(request, before):
             self._note_stamps(request, before)
         if sent is None:
             self._status_sent = True
@@ -153,7 +152,7 @@ class Write:
         outcome = sent.outcome
         if outcome.joins and outcome.shown and outcome.patch and subject.record:
             # The server may have defaulted or pruned what the handler patched. The next write corrects the baseline.
-            if self._guard is not Guard.RECORD and outcome.shown.digest == before.snapshot().digest:
+            if tested and outcome.shown.digest == before.snapshot().digest:
                 outcome = outcome.with_effects(merge_diff(before.snapshot().value, subject.inputs.snapshot().value))
             subject.record = outcome.fold(subject.record, subject.inputs)
         elif not request.handlers_part and "finalizers" not in sent.own and _is_echo(reply, before.body, sent.own):
@@ -191,6 +190,12 @@ class Write:
             subject.accept(live)
             self._outcome = NO_OUTCOME
 
+    def _has_tested_inputs(self, request: Request, before: Inputs) -> bool:
+        """Whether nobody else can have had a part in the answer's inputs. No JSON Patch tests for an unknown key."""
+        if self._guard is not Guard.INPUTS:
+            return self._guard is Guard.VERSION
+        return all(key in before.body or key in request.patch for key in self._subject.inputs.value())
+
     def _note_stamps(self, request: Request, before: Inputs) -> None:
         """The inputs were tested, so whatever the answer has in them beyond our patch is our write's doing."""
         subject, kind, patch, held = self._subject, self._subject.kind, request.handlers_part, stamps.of(before)
@@ -201,8 +206,7 @@ class Write:
         parts = [_stampable(each, with_status, kind.resource.secret) for each in (expected, subject.inputs)]
         # What follows from a handler's change to the inputs, such as a port for a Service, is news to the others.
         learn = expected.value() == before.value() and (with_status or not request.subresource)
-        found = stamps.after_write(held, parts[0], parts[1], patch, learn=learn)
-        stamps.remember(found, subject.body, self._names, subject.notes.receipts)
+        subject.note_stamps(stamps.after_write(before, parts[0], parts[1], patch, learn=learn))
         subject.accept(subject.body)
         shown = dig(subject.metadata, ("annotations", self._names.stamps))
         self.restamped = stamps.encode(stamps.of(subject.inputs)) != shown
@@ -285,7 +289,7 @@ class Write:
             wiped = present.get(names.progress) != annotation(subject.body, names)
             if record != subject.stored or wiped:
                 record = replace(record, serial=(subject.notes.record.serial if subject.notes.record else 0) + 1)
-                text = annotations[names.progress] = codec.encode(record, self._budget(present))
+                text = annotations[names.progress] = codec.encode(record, codec.budget_beside(present, names.progress))
             if annotations := {key: value for key, value in annotations.items() if present.get(key) != value}:
                 changes["annotations"] = annotations
         if self._finalizers is not None:
@@ -319,10 +323,6 @@ class Write:
     def _annotation_changes(self, wanted: Json) -> Json:
         path = ("metadata", "annotations")
         return merge_diff(dig(self._subject.body, path) or {}, dig(wanted, path) or {})
-
-    def _budget(self, annotations: dict[str, str]) -> int:
-        used = sum(len(key) + len(value.encode()) for key, value in annotations.items() if key != self._names.progress)
-        return _ANNOTATIONS_LIMIT - used - 4096
 
     def _may_restore(self, record: Record | None) -> bool:
         """A write that only repeats an earlier one is a fight with whatever undid that, and slows down."""
@@ -382,7 +382,7 @@ def _may_be_failed_test(error: ApiError) -> bool:
 
 
 def _stampable(inputs: Inputs, with_status: bool, secret: bool) -> Json:
-    """The parts of an object in which stamps are looked for. A stamp holds a value, so a Secret's data has none."""
+    """The parts of an object in which stamps are looked for. Any change to a Secret's data counts."""
     metadata = {key: dig(inputs.value(), ("metadata", key), {}) for key in ("labels", "annotations")}
     status = {"status": inputs.body.get("status")} if with_status else {}
     return {**({} if secret else inputs.value()), "metadata": metadata, **status}

@@ -10,12 +10,13 @@ from oarlock.common.resources import Json
 from oarlock.workers.passes import json_patch
 from oarlock.workers.passes.attempt import Attempt
 from oarlock.workers.passes.patches import NO_OUTCOME, PatchRejected, Request, Write, folded, is_lasting
+from oarlock.workers.progress import stamps
 from oarlock.workers.progress.agenda import Agenda, Wait
 from oarlock.workers.progress.outcome import Outcome
 from oarlock.workers.progress.record import Cause
 from oarlock.workers.subject import ObjectGone, Subject
 
-_MOST_ROUNDS = 4  # a first write is stamped, a second finds that each is, and a third says so
+_MOST_ROUNDS = 4  # a first write is stamped, a second records that and finds that each is, and a third says so
 _JSON_PATCH = "application/json-patch+json"
 _PATCHING = "fieldManager=oarlock&fieldValidation=Ignore"
 
@@ -37,10 +38,14 @@ class Writer:
             return self._keep_in_notes(outcome)
         for _ in range(_MOST_ROUNDS):
             agenda, restamped = self._write(outcome)
-            if not restamped:
-                break
+            if not (subject.settle_stamps() or restamped):
+                return agenda
             outcome = NO_OUTCOME
-        return agenda
+        # Each write is stamped somewhere new. From here on that counts as a change, which the brakes slow down.
+        self._write(outcome)
+        subject.note_stamps([stamp for stamp in stamps.of(subject.inputs) if stamp.listed])
+        subject.accept(subject.body)
+        return subject.reschedule()
 
     def _write(self, outcome: Outcome) -> tuple[Agenda, bool]:
         subject = self._subject

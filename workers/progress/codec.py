@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -16,9 +16,10 @@ from oarlock.workers.progress.record import Entry, Record, State
 
 VERSION = 1
 VALUES_BUDGET = 16 * 1024  # characters of the annotation that values may take
-LONGEST = 64 * 1024  # bytes of the whole annotation
-RESERVE = 3584  # bytes that the caller keeps free beyond the budget
+SQUEEZED = 64 * 1024  # bytes of a record that has had to be packed or cut
+RESERVE = 3584  # bytes that are kept free beyond the budget
 
+_WHOLE_BUDGET = 252 * 1024  # Kubernetes allows an object 256 KiB of annotations
 _COMPRESS_FROM = 2048
 _MOST_UNPACKED = 2 * 1024 * 1024
 _DEEPEST_SUB = 16
@@ -32,16 +33,23 @@ class Unreadable(OarlockError):
         self.future = future  # a later release wrote it, so it is not ours to replace
 
 
-def encode(record: Record, budget: int = LONGEST) -> str:
+def budget_beside(annotations: Mapping[str, str], own: str) -> int:
+    """What an object's other annotations leave for the one with the key `own`."""
+    return _WHOLE_BUDGET - sum(len(key) + len(value.encode()) for key, value in annotations.items() if key != own)
+
+
+def encode(record: Record, budget: int = _WHOLE_BUDGET) -> str:
     """The text takes at most `budget` bytes and `RESERVE` more; values take only from the budget.
 
     Values that do not fit are left out, the largest first. If the rest does not fit, it is packed, and then cut.
+    That is the last resort, since earlier releases pass over packed entries.
     """
-    room = min(budget + RESERVE, LONGEST)
+    room = budget + RESERVE
     data = record_to_json(record)
     values = data.pop("values")
     text = orjson.dumps(data)
     if len(text) > room:
+        room = min(room, SQUEEZED)
         text = _squeezed(record, room)
     budget = min(budget, VALUES_BUDGET, room - len(text) - len(',"packed":""'))
     while values:

@@ -39,6 +39,7 @@ class Inputs:
 
     def __init__(self, body: Json, *, secret: bool = False, ignored: Collection[str] = ()) -> None:
         self.body = body
+        self.secret = secret
         self._ignored = ignored
         self._salt = body["metadata"]["uid"].encode() if secret else None
         self._snapshots: dict[Field, Snapshot] = {}
@@ -52,7 +53,7 @@ class Inputs:
 
     def like(self, body: Json) -> "Inputs":
         """Those of another body of the same object."""
-        return Inputs(body, secret=bool(self._salt), ignored=self._ignored)
+        return Inputs(body, secret=self.secret, ignored=self._ignored)
 
     def value(self, field: Field = None) -> Any:
         """The inputs themselves. They share their parts with the body."""

@@ -111,7 +111,11 @@ class Notes:
     matched: list[str] | None = None  # on_event.py: the handlers that a Secret's last whole body was shown to
     launch: Launch | None = None  # daemons/deaths.py
     finalizer_added_at: float = 0.0  # departure.py
-    receipts: dict[str, Json] = field(default_factory=dict)  # applying.py
+    receipts: dict[str, Json] = field(default_factory=dict)  # applying.py and stamps.py
+
+    def revision_of(self, record: Record) -> Record:
+        """The record that counts in place of this one."""
+        return self.revised if self.revised and self.revised.serial == record.serial else record
 
     def forget_undone(self) -> None:
         """Drop all that is about states of the cluster that a restore of etcd has undone."""

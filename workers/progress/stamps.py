@@ -1,10 +1,11 @@
 """Stamps: what the API server changes in an object's inputs because we write to it, as a mutating webhook may.
 
-A stamp is no change. While a field is as our write left it, its digests are those of the value that it had before.
-Any other value there is somebody's edit, and counts.
+A stamp is no change. It is first hidden: the digests are those of the value that the field had before. Before another
+handler starts it is `settled`, and the baselines take the real value.
 
-An annotation lists the stamps, so that they outlast Redis. It cannot say what its own write will leave in a field that
-is stamped at every write: a receipt in the notes does, and without one the value that is found counts as ours.
+A stamp that the next write repeats stays hidden while the field is as our write left it. Any other value there is
+somebody's edit, and counts. An annotation lists these stamps, so that they outlast Redis. It cannot say what its own
+write will leave: a receipt in the notes does, and without one the value that is found counts as ours.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,7 +29,13 @@ class Stamp(NamedTuple):
     path: Path
     was: Any  # the value that the baselines know; None for an absent field
     left: str | None  # the digest of what our last write left; None if that is not known
-    repeats: bool  # more than one of our writes has changed it
+    repeats: bool = True  # our writes have changed it twice in a row
+    raw: bool = False  # `was` may be long or secret
+
+    @property
+    def listed(self) -> bool:
+        """Whether it is stored. The others are known only to the pass that has met them."""
+        return self.repeats and not self.raw
 
 
 class Unstamped(Inputs):
@@ -39,7 +46,8 @@ class Unstamped(Inputs):
         self.stamps = stamps
         body = actual.body
         for stamp in stamps:
-            body = _put(body, stamp.path, stamp.was)
+            if not same(stamp.was, _get(body, stamp.path)):
+                body = _put(body, stamp.path, stamp.was)
         self._known = actual.like(body)
 
     def snapshot(self, field: Field = None) -> Snapshot:
@@ -50,22 +58,24 @@ class Unstamped(Inputs):
         return _redone(self._known.readable(stored, field), self._known.value(field), self.value(field))
 
 
-def unstamped(inputs: Inputs, names: Names, receipts: dict[str, Json]) -> Inputs:
+def unstamped(inputs: Inputs, names: Names, receipts: dict[str, Json], unlisted: Sequence[Stamp] = ()) -> Inputs:
     """The inputs as they count for the baselines."""
     text, receipt = _annotation(inputs.body, names), receipts.get(_RECEIPT)
     if receipt and text in (None, receipt["text"]):
         listed = [Stamp(tuple(path), *rest) for path, *rest in receipt["stamps"]]
-    elif text:
-        listed = _decode(text)
     else:
-        return inputs
+        listed = _decode(text, inputs.secret) if text else []
     stamps = []
-    for stamp in listed:
-        present = snapshot(_get(inputs.body, stamp.path))
-        if stamp.left in (None, present.digest):
-            stamps.append(stamp._replace(left=present.digest))
-        elif stamp.repeats and _is_small(present.value):  # it is edited, and our next write will stamp it again
-            stamps.append(Stamp(stamp.path, present.value, present.digest, repeats=True))
+    for stamp in (*listed, *unlisted):
+        value = _get(inputs.body, stamp.path)
+        present = inputs.storable(value).digest
+        if stamp.left in (None, present):
+            stamps.append(stamp._replace(left=present))
+        elif stamp.repeats:  # it is edited, and our next write will stamp it again
+            was = _stand_in(value, inputs)
+            if same(was, stamp.was) or same(value, stamp.was):  # handlers have been shown other values since
+                was = f"digest:{stamp.left}"
+            stamps.append(Stamp(stamp.path, was, present))
     return Unstamped(inputs, stamps) if stamps else inputs
 
 
@@ -73,39 +83,55 @@ def of(inputs: Inputs) -> Sequence[Stamp]:
     return inputs.stamps if isinstance(inputs, Unstamped) else ()
 
 
-def after_write(held: Sequence[Stamp], expected: Json, stored: Json, patch: Json, *, learn: bool) -> list[Stamp]:
+def after_write(before: Inputs, expected: Json, stored: Json, patch: Json, *, learn: bool) -> list[Stamp]:
     """The stamps after a write that nobody else had a part in. `expected` and `stored` are the parts to compare.
 
-    With `learn`, differences outside the handler's `patch` and the stamps that are `held` become new stamps.
+    With `learn`, differences outside the handler's `patch` and the stamps that are hidden become new stamps.
     """
-    stamps = []
-    for stamp in held:
-        left = snapshot(_get(stored, stamp.path)).digest
-        if stamp.path[0] not in stored or _touches(patch, stamp.path):
+    stamps, recent = [], []
+    for stamp in of(before):
+        value = _get(stored, stamp.path)
+        left = before.storable(value).digest
+        if not stamp.repeats and same(stamp.was, _get(before.body, stamp.path)):
+            recent.append(stamp)  # it is settled
+        elif stamp.path[0] not in stored or _touches(patch, stamp.path):
             stamps.append(stamp)
         elif left != stamp.left:
             stamps.append(stamp._replace(left=left, repeats=True))
-        elif left != snapshot(stamp.was).digest or not learn:  # otherwise whatever stamped it has gone
+        elif learn and same(stamp.was, _stand_in(value, before)):  # whatever stamped it has gone
+            stamps.append(stamp._replace(repeats=False))
+        else:
             stamps.append(stamp)
     for path in _differences(expected, stored, ()) if learn else ():
-        was = _get(expected, path)
-        known = any(path[: len(stamp.path)] == stamp.path[: len(path)] for stamp in held)
-        if len(stamps) < _MOST and _is_small(was) and not known and not _touches(patch, path):
-            stamps.append(Stamp(path, was, snapshot(_get(stored, path)).digest, repeats=False))
+        if len(stamps) < _MOST and not _overlaps(path, stamps) and not _touches(patch, path):
+            left = before.storable(_get(stored, path)).digest
+            stamps.append(Stamp(path, _get(expected, path), left, repeats=_overlaps(path, recent), raw=True))
+    return stamps + [stamp for stamp in recent if not _overlaps(stamp.path, stamps)]
+
+
+def settled(inputs: Inputs) -> list[Stamp]:
+    """The stamps with what the baselines are to know: the real value, or for one that repeats, one fit to be listed."""
+    stamps = []
+    for stamp in of(inputs):
+        if not stamp.repeats:
+            stamp = stamp._replace(was=_get(inputs.body, stamp.path), raw=True)
+        elif stamp.raw:
+            stamp = stamp._replace(was=_stand_in(stamp.was, inputs), raw=False)
+        stamps.append(stamp)
     return stamps
 
 
 def encode(stamps: Sequence[Stamp]) -> str | None:
     """The text of the annotation."""
-    rows = [[stamp.path, stamp.was, None if stamp.repeats else stamp.left] for stamp in stamps]
+    rows = [[stamp.path, stamp.was] for stamp in stamps if stamp.listed]
     return orjson.dumps(rows, option=orjson.OPT_SORT_KEYS).decode() if rows else None
 
 
 def remember(stamps: Sequence[Stamp], body: Json, names: Names, receipts: dict[str, Json]) -> None:
     """Leave the receipt. It counts until the annotation becomes another than this body's."""
-    text = _annotation(body, names)
-    if stamps or text:
-        receipts[_RECEIPT] = {"text": text, "stamps": list(stamps)}
+    text, rows = _annotation(body, names), [[stamp.path, stamp.was, stamp.left] for stamp in stamps if stamp.listed]
+    if rows or text:
+        receipts[_RECEIPT] = {"text": text, "stamps": rows}
     else:
         forget(receipts)
 
@@ -119,22 +145,32 @@ def _annotation(body: Json, names: Names) -> str | None:
     return text
 
 
-def _decode(text: str) -> list[Stamp]:
+def _decode(text: str, secret: bool) -> list[Stamp]:
     """None from a damaged annotation, which costs the handlers one call."""
     try:
-        stamps = [Stamp(tuple(path), was, left, left is None) for path, was, left in orjson.loads(text)]
+        stamps = [Stamp(tuple(path), was, None) for path, was in orjson.loads(text)]
     except (TypeError, ValueError):
         return []
-    return [stamp for stamp in stamps[:_MOST] if _is_valid(stamp)]
+    return [stamp for stamp in stamps[:_MOST] if _is_valid(stamp, secret)]
 
 
-def _is_valid(stamp: Stamp) -> bool:
+def _is_valid(stamp: Stamp, secret: bool) -> bool:
     path = stamp.path
     if not (path and isinstance(path[0], str) and all(isinstance(step, str | int) for step in path)):
         return False
     if path[0] == "metadata":
         return len(path) == 3 and path[1] in ("labels", "annotations") and isinstance(stamp.was, str | None)
-    return _is_small(stamp.was)
+    return not secret and _is_small(stamp.was)
+
+
+def _stand_in(value: Any, inputs: Inputs) -> Any:
+    """The value, or a digest of it if it is long or a Secret's."""
+    digest, storable = inputs.storable(value)
+    return storable if _is_small(storable) else f"digest:{digest}"
+
+
+def _overlaps(path: Path, stamps: Sequence[Stamp]) -> bool:
+    return any(path[: len(stamp.path)] == stamp.path[: len(path)] for stamp in stamps)
 
 
 def _is_small(value: Any) -> bool:

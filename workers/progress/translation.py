@@ -29,6 +29,7 @@ class Translation:
     after: Inputs
     with_status: bool = True  # `before` holds the status too
     edited: bool = False  # with no `before`: the object is known to have been edited since it was settled
+    converted: Inputs | None = None  # `after`, without the edits that `before` does not show
 
     def record(self, record: Record, fields: Mapping[str, Field]) -> Record:
         """`fields` has the handlers that this code knows. The others' entries wait for code that does."""
@@ -71,7 +72,7 @@ class Translation:
         """A conversion is no edit to a timer with `idle=`."""
         if not (self.before and schedule.edited and schedule.edited.digest == self.before.snapshot().digest):
             return schedule
-        return replace(schedule, edited=schedule.edited._replace(digest=self.after.snapshot().digest))
+        return replace(schedule, edited=schedule.edited._replace(digest=self._converted(None).digest))
 
     def snapshot(self, earlier: Snapshot, field: Field) -> Snapshot:
         """An earlier state of a field, in the new shape."""
@@ -83,10 +84,11 @@ class Translation:
                 return earlier
             guess = snapshot(reshaping.by_guess(earlier.value, after.value))
             return earlier if self.edited and not field and guess.digest == after.digest else guess
+        converted = self._converted(field)
         if earlier.digest == before.digest:
-            return after
+            return converted
         if earlier.value is not None:
-            undone = snapshot(reshaping.by_example(earlier.value, before.value, after.value))
+            undone = snapshot(reshaping.by_example(earlier.value, before.value, converted.value))
             if undone.digest != after.digest:
                 return undone
         return earlier if earlier.digest != after.digest else Snapshot(UNKNOWN, None)
@@ -95,13 +97,16 @@ class Translation:
         known = self.with_status or not field or within_essence(field)
         return self.before.snapshot(field) if self.before and known else None
 
+    def _converted(self, field: Field) -> Snapshot:
+        return (self.converted or self.after).snapshot(field)
+
     def _entry(
         self, entry: Entry, field: Field, record: Record, whole: Any, new_whole: Any
     ) -> tuple[Entry, list[Snapshot]]:
         before, after = self._before(field), self.after.snapshot(field)
         # Without `before`, a handler that has failed on what seems to be other inputs gets one more try.
         if before and entry.tried in (before.digest, after.digest):
-            entry = replace(entry, tried=after.digest if entry.tried == before.digest else UNKNOWN)
+            entry = replace(entry, tried=self._converted(field).digest if entry.tried == before.digest else UNKNOWN)
         if entry.baseline is None:
             return entry, []
         baseline = self.snapshot(Snapshot(entry.baseline, record.values.get(entry.baseline)), field)

@@ -81,6 +81,13 @@ def test_an_edit_that_caused_the_conflict_is_still_due_afterwards(write_of):
     assert (task.handler.id, task.change.old["spec"], task.change.new["spec"]) == ("change", {"size": 1}, {"size": 2})
 
 
+def test_a_top_level_key_that_is_added_just_before_a_json_patch_is_an_edit(write_of):
+    write = write_of(lambda **_: "done", on.reconcile)
+    request = rebased(write, CONFLICT, widget(5))
+    write.accepted(request, patched({**widget(5), "data": {"key": "new"}}, request))
+    assert due(write) == ["make", "change"]
+
+
 def test_a_reconcilers_own_patch_is_a_change_only_to_other_handlers(write_of):
     write, live = write_of(lambda patch, **_: patch.spec.update(colour="red"), on.reconcile), widget(5)
     request = rebased(write, CONFLICT, live)

@@ -36,16 +36,21 @@ def test_it_fits_misses_no_change_and_is_completed_from_redis(parts, budget):
     record = large(*parts)
     text = codec.encode(record, budget)
     read = codec.decode(text, "u")
-    assert len(text.encode()) <= min(budget + codec.RESERVE, codec.LONGEST)
+    assert len(text.encode()) <= budget + codec.RESERVE
     assert read.created
     assert (read.entry("grow").baseline, read.entry("grow").owed) == ("d1", "update") or read.settled == {"": UNKNOWN}
     assert read.cut == (read != record)
     assert choose(read, record) == record
 
 
+def test_what_fits_stays_where_earlier_releases_read_it():
+    entry = orjson.loads(codec.encode(large(finished=3000, children=1500)))["handlers"]["grow"]
+    assert (len(entry["subs"]), len(entry["children"])) == (3000, 1500)
+
+
 def test_packing_comes_before_cutting_and_what_is_finished_goes_last():
     whole = large(finished=3000, children=500)
-    assert codec.decode(codec.encode(whole), "u") == whole
+    assert codec.decode(codec.encode(whole, 60_000), "u") == whole
     cut = codec.decode(codec.encode(large(finished=3000, failing=3000, children=500)), "u")
     assert cut.entry("grow") == whole.entry("grow")
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from oarlock._declaring.handlers import Handler, Trigger
 from oarlock.common.jsonable import dig, merge
-from oarlock.workers.progress import codec
+from oarlock.workers.progress import codec, unseen
 from oarlock.workers.progress.agenda import Situation
 from oarlock.workers.progress.due import assess
 from oarlock.workers.progress.inputs import Inputs
@@ -149,6 +149,26 @@ def test_failures_idle_timers_and_unwritten_outcomes_go_on():
 )
 def test_an_edit_is_undone_in_the_new_shape(earlier, before, after, reshaped):
     assert by_example(earlier, before, after) == reshaped
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "converted"),
+    [
+        pytest.param({"a": 1}, {"b": 1}, {"b": 1}, id="moved"),
+        pytest.param({"a": 1}, {"a": 1, "b": {"c": 1}}, {"a": 1}, id="added"),
+        pytest.param({"a": 1}, {"b": 1, "c": 1}, {}, id="either may be the one that was added"),
+        pytest.param({"l": [{"a": 1}]}, {"l": [{"b": 1, "c": 2}]}, {"l": [{"b": 1}]}, id="added in a list"),
+        pytest.param({"host": "x"}, {"hosts": ["x", "y"]}, {"hosts": ["x"]}, id="a list in place of one value"),
+        pytest.param({"wait": "1m"}, {"wait": "61s"}, {"wait": "1m"}, id="more exact"),
+    ],
+)
+def test_what_users_may_have_written_in_the_new_version_is_not_the_conversions(before, after, converted):
+    def spec(*versions):
+        writes = [{"apiVersion": version, "fieldsV1": {"f:spec": {}}} for version in versions]
+        return unseen.converted({"spec": before}, {"spec": after}, unseen.written_outside(V1, V2, writes))["spec"]
+
+    assert spec(V1) == after
+    assert spec(V1, V2) == spec("example.dev/v3") == spec() == converted
 
 
 def test_a_guess_follows_only_values_that_have_moved():
