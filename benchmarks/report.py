@@ -84,9 +84,9 @@ class Tables:
                 yield [label, *sizes, f"{ratio:.2f}{_TIMES}", _verdict(ratio, "≤", target, _TIMES)]
 
     def idle(self) -> Iterator[Row]:
-        yield ["Idle for 30 s with 30,000 objects", "Measured", "Target"]
+        yield ["Idle for 250 s with 30,000 objects, through one audit", "Measured", "Target"]
         yield from self._plain(
-            "large", ("Writes", "idle_writes", "", "≤", 0), ("CPU", "idle_cpu", "% of a core", "<", 2)
+            "large", ("Writes", "idle_writes", "", "≤", 0), ("CPU", "idle_cpu", "% of a core", "<", 3)
         )
 
     def churn(self) -> Iterator[Row]:

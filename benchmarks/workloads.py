@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from runtimes import RECORDS, Operator, Setup
 from stage import BenchError, Stage
 
+from oarlock.watcher import audit
+
 Figures = dict[str, float]
 
 FLEET_SIZES = (1, 2, 4, 8)
@@ -77,13 +79,13 @@ def restart(trial: Trial) -> Figures:
 
 
 def large(trial: Trial) -> Figures:
-    """Handle 30,000 objects, sit idle with them, and start again on them."""
+    """Handle 30,000 objects, sit idle with them through one audit, and start again on them."""
     stage = trial.stage
     names = stage.fill("large", trial.count(30_000))
     with Operator(stage, trial.setup, "large") as operator:
         figures = _drain(operator, len(names))
         if trial.setup.runtime == "oarlock":
-            figures |= _idle(operator, 30 * trial.scale)
+            figures |= _idle(operator, (audit.PERIOD + 10) * trial.scale)
     with Operator(stage, trial.setup, "large") as operator:
         operator.let_go()
         stage.create("large", "zz-new")
