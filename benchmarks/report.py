@@ -85,9 +85,7 @@ class Tables:
 
     def idle(self) -> Iterator[Row]:
         yield ["Idle for 250 s with 30,000 objects, through one audit", "Measured", "Target"]
-        yield from self._plain(
-            "large", ("Writes", "idle_writes", "", "≤", 0), ("CPU", "idle_cpu", "% of a core", "<", 3)
-        )
+        yield from self._plain("idle", ("Writes", "writes", "", "≤", 0), ("CPU", "cpu", "% of a core", "<", 3))
 
     def churn(self) -> Iterator[Row]:
         yield ["Minutes of churn", "Memory"]

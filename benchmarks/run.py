@@ -44,6 +44,7 @@ BENCHMARKS = {
     "jobs": Benchmark(workloads.jobs),
     "headroom": Benchmark(headroom),
     "large": Benchmark(workloads.large, BOTH, once=True),
+    "idle": Benchmark(workloads.idle, once=True),
     "churn": Benchmark(workloads.churn, once=True),
 }
 _NAME = click.Choice(list(BENCHMARKS))
@@ -53,7 +54,9 @@ _POSITIVE = click.FloatRange(min=0, min_open=True)
 @click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.option("--only", type=_NAME, multiple=True, help="Run this benchmark. Repeats.")
 @click.option("--skip", type=_NAME, multiple=True, help="Leave this one out. Repeats.")
-@click.option("--rounds", type=click.IntRange(min=1), default=5, help="Of all but large and churn, which run once.")
+@click.option(
+    "--rounds", type=click.IntRange(min=1), default=5, help="Of all but large, idle and churn, which run once."
+)
 @click.option("--minutes", type=_POSITIVE, default=10.0, help="How long the churn lasts.")
 @click.option("--scale", type=_POSITIVE, default=1.0, help="Multiply the numbers of objects, for a quick look.")
 @click.option("--json", "json_path", type=click.Path(dir_okay=False, path_type=Path), help="Save every round here.")

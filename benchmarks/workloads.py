@@ -79,19 +79,30 @@ def restart(trial: Trial) -> Figures:
 
 
 def large(trial: Trial) -> Figures:
-    """Handle 30,000 objects, sit idle with them through one audit, and start again on them."""
+    """Handle 30,000 objects, and start again on them."""
     stage = trial.stage
     names = stage.fill("large", trial.count(30_000))
     with Operator(stage, trial.setup, "large") as operator:
         figures = _drain(operator, len(names))
-        if trial.setup.runtime == "oarlock":
-            figures |= _idle(operator, (audit.PERIOD + 10) * trial.scale)
     with Operator(stage, trial.setup, "large") as operator:
         operator.let_go()
         stage.create("large", "zz-new")
         operator.wait_for("create", 1)
         operator.wait_until_idle()
         return figures | {"memory_restarted": operator.memory().total()}
+
+
+def idle(trial: Trial) -> Figures:
+    """Sit with 30,000 handled objects through one audit."""
+    stage = trial.stage
+    names = stage.fill("idle", trial.count(30_000))
+    with Operator(stage, trial.setup, "idle") as operator:
+        _drain(operator, len(names))
+        requests, cpu, began = stage.requests(), operator.cpu(), time.monotonic()
+        time.sleep((audit.PERIOD + 10) * trial.scale)
+        share = (operator.cpu() - cpu).total() / (time.monotonic() - began)
+        calls = stage.requests() - requests
+    return {"cpu": share * 100, "writes": calls.total() - calls["GET"] - calls["LIST"] - calls["WATCH"]}
 
 
 def scale_out(trial: Trial) -> Figures:
@@ -159,14 +170,6 @@ def _drain(operator: Operator, count: int) -> Figures:
         **{f"cpu_{role}": cpu[role] * 1000 / count for role in memory},
         **{f"memory_{role}": memory[role] for role in memory},
     }
-
-
-def _idle(operator: Operator, seconds: float) -> Figures:
-    requests, cpu, began = operator.stage.requests(), operator.cpu(), time.monotonic()
-    time.sleep(seconds)
-    share = (operator.cpu() - cpu).total() / (time.monotonic() - began)
-    calls = operator.stage.requests() - requests
-    return {"idle_cpu": share * 100, "idle_writes": calls.total() - calls["GET"] - calls["LIST"] - calls["WATCH"]}
 
 
 def _ticks(per_second: float) -> Iterator[int]:

@@ -219,6 +219,7 @@ async def serve(embedded: Embedded, stop_flag: Flag | None, ready_flag: Flag | N
             except asyncio.CancelledError as error:
                 cancelled = error  # the handlers need this loop until they have finished
                 stop.set()
+    stop.set()  # after a failure, for the threads that wait for it
     outcome.result()
     if cancelled:
         raise cancelled

@@ -9,6 +9,7 @@ from oarlock.common.queue.bodies import is_newer
 from oarlock.common.queue.inspect import Stored, due_times, read_activity, read_objects, read_trouble
 from oarlock.common.queue.intake import read_watches
 from oarlock.common.queue.keys import kind_of, object_key, object_name
+from oarlock.common.queue.marks import SCHEDULED
 from oarlock.common.queue.store import Store
 from oarlock.common.queue.tickets import TicketQueue
 from oarlock.common.resources import NAMESPACES
@@ -106,7 +107,7 @@ def _why_unfinished(stored: Stored, delay: float, retries: bool) -> str | None:
     """For an object that is locked, or queued for `delay` seconds from now. None if only a tick or a wait is ahead."""
     if stored.owner:
         return "is being handled"
-    if delay <= 0 or stored.marks:
+    if delay <= 0 or set(stored.marks.splitlines()) - {SCHEDULED}:
         return "is due"
     notes = Notes.decode(stored.notes)
     if notes.brakes.cooldown:

@@ -12,6 +12,7 @@ from oarlock.sandbox.cluster import Cluster
 from oarlock.sandbox.redis import RedisServer
 from support import Fleet, HttpRelay, Kube, Relay, quick, unique
 from support.observing import Port, stage
+from support.offline import Offline
 from support.servers import docker_answers, shared_redis
 
 settings.register_profile(
@@ -109,3 +110,9 @@ def port():
 @pytest.fixture
 def staged(name, redis_server):
     return stage(name, redis_server.url)
+
+
+@pytest.fixture
+def offline():
+    with contextlib.closing(Offline()) as offline:
+        yield offline

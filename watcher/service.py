@@ -25,7 +25,7 @@ from oarlock.watcher.streams import Streams
 
 logger = logging.getLogger(__name__)
 
-_TICK = 0.25
+_TICK = 0.5
 _EAGER_TICK = 0.025  # while a new term has no plan yet, so that the operator starts promptly
 _EAGER_SECONDS = 10.0
 _REPORT_SECONDS = 1.0

@@ -18,7 +18,7 @@ from oarlock.common.queue.budget import throttle_for
 from oarlock.common.queue.claims import Claims
 from oarlock.common.queue.leases import Leases
 from oarlock.common.reports import Reporter
-from oarlock.common.threads import in_thread
+from oarlock.common.threads import in_thread, submit
 from oarlock.workers.daemons.manager import Daemons
 from oarlock.workers.dispatcher import Dispatcher
 from oarlock.workers.indices.follower import Follower
@@ -34,6 +34,7 @@ from oarlock.workers.runtime import Runtime
 logger = logging.getLogger(__name__)
 
 _GLANCE = 0.1
+_IDLE_GLANCE = 0.5  # a stop and the dispatcher's news end the wait sooner
 _DISCOVERY_POLL = 1.0
 _REMIND = 60.0
 
@@ -144,6 +145,7 @@ class Worker:
         self._dispatcher.start()
         with in_thread("discovery", self._rediscover, patience=0):
             self._runtime.follower.start()
+            submit("stop", partial(_pass_on, stop, self._dispatcher.changed))
             serving = False
             while tenancy.may_work and not (stop.is_set() or self._overran or self._daemons.stuck):
                 if not serving and self._lease.started and program.indices.complete:
@@ -154,7 +156,7 @@ class Worker:
                     kinds = ", ".join(program.catalog.plan.by_kind) or "nothing yet"
                     logger.info("Handling %s with %d threads.", kinds, program.options.threads)
                     self._on_ready()
-                self._glance()
+                self._glance(_IDLE_GLANCE if serving else _GLANCE)
             if not tenancy.may_work:
                 logger.warning("Another fleet has taken the Lease, so this process is replaced by one that waits.")
                 self._lease.ask_replacement(program.options.grace)
@@ -202,8 +204,13 @@ class Worker:
         self._overran = True
         self._dispatcher.abandon(overrun.subject.claim)
 
-    def _glance(self) -> None:
-        self._dispatcher.changed.wait(_GLANCE)
+    def _glance(self, seconds: float = _GLANCE) -> None:
+        self._dispatcher.changed.wait(seconds)
         self._dispatcher.changed.clear()
         if failure := self._program.home.failure or self._dispatcher.failure:
             raise failure
+
+
+def _pass_on(source: threading.Event, target: threading.Event) -> None:
+    source.wait()
+    target.set()

@@ -7,6 +7,7 @@ import orjson
 
 RETRY = "retry"
 RELEASED = "released"
+SCHEDULED = "due"  # only tells the audit that the object belongs in a queue
 
 
 class Interruption(NamedTuple):

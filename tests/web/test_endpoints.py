@@ -48,7 +48,7 @@ def test_metrics_add_up_and_outlast_their_processes(crd, fleet, port, tmp_path):
     assert len({call.pid for call in fleet.calls("make")}) == 2
     eventually(lambda: port.value("objects", state="Ready") == 20 and port.value("objects", state="Failed") == 1)
     eventually(lambda: port.value("active_passes") == 1 and port.value("longest_running_pass_seconds") > 0)
-    assert port.value("watcher_leader") == port.value("watches", state="watching") == 1
+    eventually(lambda: port.value("watcher_leader") == port.value("watches", state="watching") == 1)
 
     store = Store(fleet.name, connect(fleet.redis_url))
     eventually(lambda: [running.handler for running in read_fleet(store).work.passes] == ["make"])

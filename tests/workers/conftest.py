@@ -1,11 +1,9 @@
-import contextlib
 import types
 
 import pytest
 
 from oarlock.common.plan import SHARDS
 from support import Fleet, HttpRelay, eventually, unique
-from support.offline import Offline
 
 
 @pytest.fixture(scope="module")
@@ -75,9 +73,3 @@ def spread():
         eventually(settled)
 
     return wait
-
-
-@pytest.fixture
-def offline():
-    with contextlib.closing(Offline()) as offline:
-        yield offline

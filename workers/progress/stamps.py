@@ -16,7 +16,7 @@ import orjson
 from oarlock.common.jsonable import MAPPINGS, dig, same
 from oarlock.common.names import Names
 from oarlock.common.resources import Json
-from oarlock.workers.progress.inputs import Field, Inputs, Snapshot, snapshot
+from oarlock.workers.progress.inputs import Field, Inputs, Snapshot
 
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -111,14 +111,13 @@ def after_write(before: Inputs, expected: Json, stored: Json, patch: Json, *, le
 
 def settled(inputs: Inputs) -> list[Stamp]:
     """The stamps with what the baselines are to know: the real value, or for one that repeats, one fit to be listed."""
-    stamps = []
-    for stamp in of(inputs):
+
+    def settle(stamp: Stamp) -> Stamp:
         if not stamp.repeats:
-            stamp = stamp._replace(was=_get(inputs.body, stamp.path), raw=True)
-        elif stamp.raw:
-            stamp = stamp._replace(was=_stand_in(stamp.was, inputs), raw=False)
-        stamps.append(stamp)
-    return stamps
+            return stamp._replace(was=_get(inputs.body, stamp.path), raw=True)
+        return stamp._replace(was=_stand_in(stamp.was, inputs), raw=False) if stamp.raw else stamp
+
+    return [settle(stamp) for stamp in of(inputs)]
 
 
 def encode(stamps: Sequence[Stamp]) -> str | None:

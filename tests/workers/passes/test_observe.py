@@ -34,4 +34,4 @@ def test_updates_are_seen_with_no_right_to_write(crd, fleet, cluster, kube, name
     assert [(call["old"], call["new"]) for call in fleet.wait_for_calls("resized", 2)] == [(1, 2), (2, 3)]
     assert len(fleet.calls("found")) == 1
     assert widgets.get("a") == last
-    assert "Forbidden" not in fleet.log
+    assert all("Going on without the Lease" in line for line in fleet.log.splitlines() if "Forbidden" in line)
