@@ -120,14 +120,19 @@ class WorldChecker(Checker):
                 yield f"no timer should run, but for {show(tick)}"
 
     def _children(self):
-        owned = defaultdict(dict)
+        owned, retired = defaultdict(dict), set()
         for child in self._sight.children:
-            owned[child["metadata"]["ownerReferences"][0]["uid"]][child["metadata"]["name"]] = child["data"]["edit"]
+            owner = child["metadata"]["ownerReferences"][0]
+            owned[owner["uid"]][child["metadata"]["name"]] = child["data"]["edit"]
+            if owner["apiVersion"].rpartition("/")[2] not in self._sight.versions:
+                retired.add(child["metadata"]["name"])
         for uid, body in self._live.items():
             wanted = {f"{uid}-{number}": str(body["spec"]["edit"]) for number in range(body["spec"]["size"])}
             found = {name: edit for name, edit in owned[uid].items() if name in wanted or not self._stray(uid, edit)}
             if found != wanted:
                 yield f"{_name(body)} is at {body['spec']}, but has the children {found}"
+            if names := sorted(retired & wanted.keys()):
+                yield f"{names} name {_name(body)} in a version that is not served"
 
     def _stray(self, uid, edit):
         """The documented limit: a child stays if the record does not have the call that applied it."""
@@ -159,13 +164,8 @@ class WorldChecker(Checker):
                 yield f"{uid} was deleted at {at:.3f}, and is gone without a clean-up"
 
     def _live_deletion(self):
-        asked = defaultdict(list)
-        for deletion in self._history.deletions:
-            asked[deletion.uid].append(deletion.at)
         for call in self._by_role["deleted"] + self._by_role["farewell"]:
-            restores = [each for each in self._history.restores if each.ended + _NOTICE < call.start]
-            revived = max((each.ended for each in restores if call.uid in each.live), default=0)
-            if not any(revived <= at <= call.start for at in asked[call.uid]):
+            if not any(at <= call.start for at in self._deletions_of(call)):
                 yield f"nobody had deleted the object of {show(call)}"
 
     def _leftover(self):
@@ -238,8 +238,14 @@ class WorldChecker(Checker):
         return (
             self._dropped(call)
             or any(release.id(role_of(call.handler)) != call.handler for release in releases)
-            or any(deletion.uid == call.uid and deletion.at > call.start for deletion in self._history.deletions)
+            or bool(self._deletions_of(call))
         )
+
+    def _deletions_of(self, call):
+        """When the call's object was asked to go, but for the times that a restore had undone before the call."""
+        restores = [each for each in self._history.restores if each.ended + _NOTICE < call.start]
+        revived = max((each.ended for each in restores if call.uid in each.live), default=0)
+        return [each.at for each in self._history.deletions if each.uid == call.uid and each.at >= revived]
 
     def _dropped(self, call, until=math.inf):
         """Whether Redis has been without the call's object at some time since."""

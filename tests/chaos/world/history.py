@@ -49,6 +49,7 @@ class Sight:
     since: float  # when the widgets and children were first seen as they are now
     widgets: list
     children: list
+    versions: list  # those of the widgets that are served
     log: list
     living: set  # pids
     redis: dict = field(default_factory=dict)  # contents by key

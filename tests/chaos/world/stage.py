@@ -122,7 +122,8 @@ class World(Stage):
         children = self._collect_garbage(children, {body["metadata"]["uid"] for body in widgets})
         same = previous and (previous.widgets, previous.children) == (widgets, children)
         since, redis = previous.since if same else time.time(), self.redis_text()
-        return Sight(at, since, widgets, children, self._calls.read(), self.living(), redis, self._repairs())
+        versions, log = self.served(), self._calls.read()
+        return Sight(at, since, widgets, children, versions, log, self.living(), redis, self._repairs())
 
     def keep(self, sight):
         """Put the cluster's objects and Redis's contents beside the logs."""

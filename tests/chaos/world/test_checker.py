@@ -27,7 +27,8 @@ def probe(pid=SURVIVOR, **reads):
 
 
 def child(number, edit=SPEC["edit"]):
-    metadata = {"name": f"{UID}-{number}", "uid": f"child-{number}", "ownerReferences": [{"uid": UID}]}
+    owner = {"apiVersion": "example.dev/v1", "uid": UID}
+    metadata = {"name": f"{UID}-{number}", "uid": f"child-{number}", "ownerReferences": [owner]}
     return {"metadata": metadata, "data": {"edit": str(edit)}}
 
 
@@ -48,7 +49,7 @@ class Scene:
         widget = {"metadata": self.metadata, "spec": SPEC, "status": {"conditions": [self.condition]}}
         log = [call(role, 2 + number) for number, role in enumerate(("created", "picked", "resized", "reconciled"))]
         log += [call("daemon", 6, lasts=None), call("pulse", 99), call("ticked", 99), probe()]
-        self.sight = Sight(100, 95, [widget], [child(0)], log, {SURVIVOR})
+        self.sight = Sight(100, 95, [widget], [child(0)], ["v1", "v2"], log, {SURVIVOR})
         self.history = WorldHistory(3, rollouts=[Rollout(Release())])
         self.before_wipe = None
 
@@ -120,6 +121,7 @@ def test_a_spoilt_log_breaks_one_rule(scene, dropped, added, rule):
         (lambda scene: scene.sight.children.clear(), "children"),
         (lambda scene: scene.sight.children.append(child(1)), "children"),
         (lambda scene: scene.sight.children[0]["data"].update(edit="999"), "children"),
+        (lambda scene: scene.sight.versions.remove("v1"), "children"),
         (lambda scene: scene.history.deletions.append(Deletion(OTHER, 20, held=True)), "deletion"),
         (lambda scene: scene.add(call("resumed", 20, uid=OTHER)).sight.redis.update(names=OTHER), "leftover"),
         (lambda scene: scene.sight.repairs.append("WARNING The audit has mended one"), "audit"),
@@ -156,6 +158,15 @@ def test_an_update_that_a_restore_undid_is_owed_unless_redis_was_lost_too(scene)
     assert scene.broken() == set()
     scene.history.redis_losses.clear()
     assert scene.add(call("updated", 41)).broken() == set()
+
+
+def test_an_undone_update_is_not_owed_if_its_object_was_on_its_way_out(scene):
+    scene.add(call("updated", 31, spec=EDITED)).history.restores.append(Restore(25, 40, frozenset({UID})))
+    scene.history.deletions.append(Deletion(UID, 30.9, held=False))
+    assert scene.broken() == set()
+    scene.history.deletions[:] = [Deletion(UID, 10, held=False)]
+    scene.history.restores.insert(0, Restore(9, 20, frozenset({UID})))
+    assert scene.broken() == {"last state"}
 
 
 def test_a_replaced_object_is_created_again_only_if_redis_was_lost_too(scene):
