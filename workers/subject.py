@@ -244,6 +244,9 @@ class Subject:
     def requeue(self, reconciler: str) -> None:
         self.notes.schedule = self.notes.schedule.with_requeued([reconciler])
 
+    def _requeue_reconcilers(self) -> None:
+        self.notes.schedule = self.notes.schedule.with_requeued(each.id for each in self.kind.of(Trigger.RECONCILE))
+
     # Which record counts
 
     def _take(self, body: Json) -> None:
@@ -356,6 +359,7 @@ class Subject:
         notes.revised = translation.record(record, adapter.fields)
         if source == record.api_version:
             self._translate_notes(translation, notes.revised)
+            self._requeue_reconcilers()  # a child that names its owner in a retired version is never collected
         self.logger.debug("Its record is translated from %s.", source)
         self._take(self.body)
 
@@ -376,7 +380,7 @@ class Subject:
             restored = choice.read(live, kind.names) or self._inherited(inputs) or blank
         self.logger.warning("It has gone back to an earlier version, as after a restore of etcd. Its handlers follow.")
         notes.forget_undone()
-        notes.schedule = notes.schedule.with_requeued(handler.id for handler in kind.of(Trigger.RECONCILE))
+        self._requeue_reconcilers()
         if undone and isinstance(restored, Record) and restored.serial <= undone.serial:
             restored = replace(restored, serial=undone.serial, values={**undone.values, **restored.values})
             notes.record = restored = self._completed(restored, inputs)

@@ -61,6 +61,35 @@ def test_a_retired_version_and_a_rival_kind_stop_nothing_and_delete_nothing(crd,
     assert (fleet.calls("erase"), rival.state("theirs")) == ([], None)
 
 
+def test_children_stop_naming_a_retired_version_of_their_owner(crd, fleet, kube):
+    """The garbage collector cannot follow such a reference, so it would keep them for ever."""
+    widgets = crd(versions=("v1", "v2"))
+    serve(widgets, "v1")
+    source = """
+    import oarlock
+
+    @oarlock.reconcile($group, $plural, owns=["configmaps"])
+    def keep(name, **_):
+        oarlock.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}})
+
+    @oarlock.timer($group, $plural, interval=0.3)
+    def tick(**_):
+        pass
+    """
+    fleet.write(source, group=widgets.group, plural=widgets.plural)
+    fleet.run(affinity="object")  # the shard stays in its process, so the object is not resumed
+    widgets.create("w")
+    widgets.wait_for_state("w", "Ready")
+    children = kube.kind("v1", "ConfigMap").within(widgets.namespace)
+
+    def owner_version():
+        return children.get("w")["metadata"]["ownerReferences"][0]["apiVersion"]
+
+    assert owner_version() == widgets.api_version
+    serve(widgets, "v2")
+    eventually(lambda: owner_version() == in_version(widgets, "v2").api_version)
+
+
 def test_objects_that_went_with_their_crd_unseen_are_let_go_without_delete_handlers(crd, fleet, kube, http_relay):
     widgets = crd()
     source = """
