@@ -60,6 +60,7 @@ class Subject:
         self._idle: tuple[Record | None, Inputs, Agenda] | None = None  # see `note_idle`
         self._unlisted: list[stamps.Stamp] = []
         self._calls = 0  # of handlers that are running now
+        self._copy_may_lag = claim.marks.stale and not self.notes.held  # see `_doubt_copy`
         self._take(orjson.loads(claim.body))
         self.notes.schedule = bounds.trimmed_schedule(self.notes.schedule, kind.recorded)
         self._in_doubt = bool(self.notes.held or self._next_source())  # nothing is assessed before a live body
@@ -270,6 +271,13 @@ class Subject:
         else:
             self.unreadable, chosen = chosen, None
         self.record = chosen and self._amended(chosen)
+        if self._copy_may_lag and self._whole:
+            self._doubt_copy(stored.serial if isinstance(stored, Record) else 0)
+
+    @property
+    def _whole(self) -> bool:
+        """Whether the body has all its metadata. Redis has only the identity of a Secret."""
+        return self.fetched or not self.kind.resource.secret
 
     def _keep(self, chosen: Record, stored: choice.Reading) -> Record:
         """Put the chosen record in the notes, and return it or its revision.
@@ -281,8 +289,7 @@ class Subject:
         if isinstance(stored, Record) and stored.serial == chosen.serial:
             self.stored = chosen
         else:
-            # Redis has only the identity of a Secret, which does not say whether it is being deleted.
-            if not self.deleting and (self.fetched or not self.kind.resource.secret):
+            if self._whole and not self.deleting:
                 chosen = restores.undeleted(chosen)
             if isinstance(stored, Record) and replace(stored, api_version=chosen.api_version) == chosen:
                 self.stored = chosen
@@ -368,6 +375,14 @@ class Subject:
         if pending := notes.writes.pending:
             notes.writes.pending = translation.outcome(pending, self._adapter.fields.get(pending.handler), revised)
         notes.schedule = translation.schedule(notes.schedule)
+
+    def _doubt_copy(self, annotated_serial: int) -> None:
+        """After a failover or a crash, the copy may lack the last calls. Only the annotation would tell."""
+        self._copy_may_lag, copy = False, self.record
+        if copy and copy.serial > annotated_serial and copy.created and not self.deleting:
+            self.logger.warning("Its record is lost, and the copy in Redis may be behind. Update handlers run again.")
+            self.record = self.notes.revised = restores.doubted(copy, self.kind.of(*baselines.FOLLOWERS), self.inputs)
+            self._requeue_reconcilers()
 
     def _rewind(self, live: Json) -> None:
         """The cluster has gone back in time, so its record overrules the later one that this pass began with."""

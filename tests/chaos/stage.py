@@ -6,9 +6,9 @@ from pathlib import Path
 
 import psutil
 
-from chaos.replicated import Replicated
 from oarlock.common.queue.keys import Keys
 from support import Fleet, Kube, KubeError, Relay, eventually, unique
+from support.replicated import Replicated
 
 _HERE = Path(__file__).parent
 

@@ -1,8 +1,11 @@
 """Changes that come at the worst moment: during a handler, behind a lagging watch, or from the handler itself."""
 
+import contextlib
+
 import pytest
 
 from support import consistently, eventually, overlaps
+from support.replicated import Replicated
 
 OWN_CLIENT = """
     import time
@@ -230,3 +233,64 @@ def test_an_edit_during_creation_reaches_the_update_handler(crd, fleet, shown):
     assert call.values == {"old": {"spec": {"size": 1}}, "new": {"spec": {"size": 2}}}
     widgets.wait_for_state("w", "Ready")
     assert len(fleet.calls("make", "w")) == 1
+
+
+@pytest.fixture
+def replicated():
+    with contextlib.ExitStack() as stack:
+        yield Replicated(stack)
+
+
+def test_a_revert_is_handled_though_the_record_is_lost_and_a_lagging_replica_has_taken_over(replicated, crd, fleet):
+    widgets = crd()
+    source = """
+    import oarlock
+    from calllog import logged
+
+    @oarlock.on.create(*$widgets)
+    @logged
+    def make(**_):
+        pass
+
+    @oarlock.on.update(*$widgets, field="spec.size")
+    @logged("new")
+    def resize(new, **_):
+        return new
+
+    @oarlock.on.update(*$widgets, field="spec.colour")
+    @logged
+    def paint(**_):
+        pass
+    """
+    fleet.write(source, widgets=widgets)
+    names = ("erased", "put-back", "intact")
+
+    def resize(name, size):
+        widgets.patch(name, spec={"size": size})
+        eventually(lambda: widgets.get(name).get("status") == {"resize/spec.size": size})
+
+    first = fleet.run(redis=replicated.url, lease=2)
+    for name in names:
+        widgets.create(name, spec={"size": 0})
+        widgets.wait_for_state(name, "Ready")
+    exported = widgets.get("put-back")["metadata"]["annotations"]
+    for name in names:
+        resize(name, 1)
+    first.terminate()
+    replicated.hold_back_replica()
+
+    second = fleet.run(redis=replicated.url, lease=2)
+    for name in names:
+        resize(name, 2)
+    second.terminate()
+    replicated.fail_over()
+    widgets.patch("erased", {"metadata": {"annotations": None}, "spec": {"size": 1}})
+    widgets.patch("put-back", {"metadata": {"annotations": exported}, "spec": {"size": 1}})
+
+    fleet.run(redis=replicated.url, lease=2)
+    resize("erased", 1)
+    resize("put-back", 1)
+    resize("intact", 3)
+    calls = {name: [call["new"] for call in fleet.calls("resize", name)] for name in names}
+    assert calls == {"erased": [1, 2, 1], "put-back": [1, 2, 1], "intact": [1, 2, 3]}
+    assert (len(fleet.calls("make")), fleet.calls("paint")) == (3, [])

@@ -1,10 +1,11 @@
-"""The record of an object that has come back: with all of etcd, or from a backup under a new UID."""
+"""A record that has come back from the past: with all of etcd, or from a copy in Redis that may lag."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from oarlock._declaring.handlers import Handler, Trigger
 from oarlock.workers.progress.baselines import UNBORN
+from oarlock.workers.progress.inputs import Inputs
 from oarlock.workers.progress.record import Cause, Entry, Record
 
 
@@ -34,6 +35,18 @@ def rewound(restored: Record, undone: Record, handlers: Mapping[str, Sequence[Ha
 def _calls(entry: Entry) -> tuple[str | None, ...]:
     """What differs once a handler has been called on other inputs."""
     return entry.baseline, entry.owed, entry.tried
+
+
+def doubted(copy: Record, followers: Iterable[Handler], inputs: Inputs) -> Record:
+    """With a call owed to each handler, since it may have acted on inputs that have been put back since the copy.
+
+    A handler whose field is absent is spared, as it most likely has never been called.
+    """
+    for handler in followers:
+        entry = copy.entry(handler.id)
+        if not entry.owed and inputs.value(handler.field) is not None:
+            copy = copy.with_entry(handler.id, replace(entry, owed=Cause.UPDATE))
+    return copy
 
 
 def undeleted(record: Record) -> Record:

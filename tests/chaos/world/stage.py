@@ -126,8 +126,9 @@ class World(Stage):
         return Sight(at, since, widgets, children, versions, log, self.living(), redis, self._repairs())
 
     def keep(self, sight):
-        """Put the cluster's objects and Redis's contents beside the logs."""
+        """Put the cluster's objects, Redis's contents and the history beside the logs."""
         kept = {"widgets": sight.widgets, "children": sight.children, "redis": sight.redis}
+        kept["history"] = {name: repr(value) for name, value in vars(self.history).items()}
         (self.fleet.directory / "sight.json").write_text(json.dumps(kept, indent=1))
 
     def _collect_garbage(self, children, owners):
