@@ -27,6 +27,7 @@ from oarlock.workers.progress.translation import Translation, next_source
 from oarlock.workers.runtime import Runtime
 
 _PATIENCE = 5  # passes that a failing conversion may cut short, before the record is translated without it
+_DOUBT = 600.0  # seconds after a failover or a crash in which the watch may yet show an erasure from that time
 
 
 class ObjectGone(OarlockError):
@@ -60,10 +61,10 @@ class Subject:
         self._idle: tuple[Record | None, Inputs, Agenda] | None = None  # see `note_idle`
         self._unlisted: list[stamps.Stamp] = []
         self._calls = 0  # of handlers that are running now
-        self._copy_may_lag = claim.marks.stale and not self.notes.held  # see `_doubt_copy`
         self._take(orjson.loads(claim.body))
         self.notes.schedule = bounds.trimmed_schedule(self.notes.schedule, kind.recorded)
         self._in_doubt = bool(self.notes.held or self._next_source())  # nothing is assessed before a live body
+        self._in_doubt |= self._rests_on_doubtful_copy()
         self.notes.stale |= self._in_doubt
 
     # Queries
@@ -153,6 +154,9 @@ class Subject:
             self._rewind(reply)
         self.notes.held = []
         self._take(reply)
+        if self._rests_on_doubtful_copy():
+            self._repeat_calls()
+        self.notes.doubt_until = 0.0
         while (source := self._next_source()) and reply["apiVersion"] == self.kind.resource.api_version:
             self._translate(source)
         self._in_doubt = False
@@ -271,13 +275,6 @@ class Subject:
         else:
             self.unreadable, chosen = chosen, None
         self.record = chosen and self._amended(chosen)
-        if self._copy_may_lag and self._whole:
-            self._doubt_copy(stored.serial if isinstance(stored, Record) else 0)
-
-    @property
-    def _whole(self) -> bool:
-        """Whether the body has all its metadata. Redis has only the identity of a Secret."""
-        return self.fetched or not self.kind.resource.secret
 
     def _keep(self, chosen: Record, stored: choice.Reading) -> Record:
         """Put the chosen record in the notes, and return it or its revision.
@@ -289,7 +286,8 @@ class Subject:
         if isinstance(stored, Record) and stored.serial == chosen.serial:
             self.stored = chosen
         else:
-            if self._whole and not self.deleting:
+            # Redis has only the identity of a Secret, which does not say whether it is being deleted.
+            if not self.deleting and (self.fetched or not self.kind.resource.secret):
                 chosen = restores.undeleted(chosen)
             if isinstance(stored, Record) and replace(stored, api_version=chosen.api_version) == chosen:
                 self.stored = chosen
@@ -376,13 +374,22 @@ class Subject:
             notes.writes.pending = translation.outcome(pending, self._adapter.fields.get(pending.handler), revised)
         notes.schedule = translation.schedule(notes.schedule)
 
-    def _doubt_copy(self, annotated_serial: int) -> None:
-        """After a failover or a crash, the copy may lack the last calls. Only the annotation would tell."""
-        self._copy_may_lag, copy = False, self.record
-        if copy and copy.serial > annotated_serial and copy.created and not self.deleting:
-            self.logger.warning("Its record is lost, and the copy in Redis may be behind. Update handlers run again.")
-            self.record = self.notes.revised = restores.doubted(copy, self.kind.of(*baselines.FOLLOWERS), self.inputs)
-            self._requeue_reconcilers()
+    def _rests_on_doubtful_copy(self) -> bool:
+        """Whether the annotation is lost at a time when the copy that replaces it may lack the last calls."""
+        copy = self.record
+        if self.notes.doubt_until < time.time() or self.kind.observed or self.deleting or not (copy and copy.created):
+            return False
+        stored = self._read()
+        return copy.serial > (stored.serial if isinstance(stored, Record) else 0)
+
+    def _repeat_calls(self) -> None:
+        notes, followers = self.notes, self.kind.of(*baselines.FOLLOWERS)
+        assert self.record
+        self.logger.warning("Its record is lost, and the copy in Redis may be behind. Update handlers run again.")
+        self.record = notes.revised = restores.doubted(self.record, followers, self.inputs)
+        if (pending := notes.writes.pending) and self.record.entry(pending.handler).owed == Cause.UPDATE:
+            notes.writes.pending = None  # it may be as old as the copy, and would settle the call that is owed
+        self._requeue_reconcilers()
 
     def _rewind(self, live: Json) -> None:
         """The cluster has gone back in time, so its record overrules the later one that this pass began with."""
@@ -410,6 +417,8 @@ def _notes_of(claim: Claim) -> Notes:
     marks = claim.marks
     notes = Notes(stale=True) if marks.released else Notes.decode(claim.notes)
     notes.stale |= marks.stale
+    if marks.stale and notes.record:
+        notes.doubt_until = time.time() + _DOUBT
     notes.held = sorted({*notes.held, *marks.held})
     notes.interrupted = marks.interrupted or notes.interrupted
     if marks.requeued:

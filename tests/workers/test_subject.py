@@ -177,3 +177,49 @@ def test_the_best_example_of_a_conversion_is_used(offline, crd, cluster):
         computed, live = handled({**unedited, "spec": {"owner": "BOB"}}, 1), second.get("b")
         assert changes(replace(computed, generation=1), live) == []
         assert changes(replace(computed, generation=2), live) == [{"owner": "BOB"}]
+
+
+# After a failover or a crash, the copy in Redis may be ONE, although the annotation that is lost was TWO.
+
+ERASED = widget(30, {"size": 1}, finalizers=[NAMES.finalizer])
+AGAIN = {"change": (sized(1), sized(1))}
+
+
+def after_an_idle_pass(offline):
+    """The notes of a pass that came before the watcher had listed, and found nothing to do."""
+    return Notes.decode(offline.run(carrying(ONE, 10, 1), Notes(ONE).encode(), marks=["stale"]).notes)
+
+
+@pytest.mark.parametrize(("live", "expected"), [(ERASED, AGAIN), (carrying(ONE, 30, 1), {})])
+def test_a_doubtful_copy_repeats_updates_if_the_live_body_has_lost_its_annotation(offline, live, expected):
+    notes = offline.run(ERASED, after_an_idle_pass(offline).encode()).notes  # its GET fails
+    subject = offline.subject(ERASED, notes)
+    subject.accept(live)
+    assert due(subject) == expected
+
+
+@pytest.mark.parametrize("ended_by", ["time", "a live body"])
+def test_the_doubt_about_a_copy_ends(offline, ended_by):
+    notes = after_an_idle_pass(offline)
+    if ended_by == "time":
+        notes.doubt_until -= 601
+    subject = offline.subject(carrying(ONE, 10, 1), notes.encode())
+    if ended_by == "a live body":
+        subject.accept(carrying(ONE, 10, 1))
+    subject.accept(ERASED)
+    assert due(subject) == {}
+
+
+def test_an_outcome_that_waits_beside_a_doubtful_copy_does_not_settle_the_call(offline):
+    pending = Outcome("change", Entry(), Inputs(ERASED).snapshot())
+    subject = offline.subject(ERASED, Notes(ONE, writes=Writes(pending)).encode(), marks=["stale"])
+    subject.accept(ERASED)
+    assert (subject.notes.writes.pending, due(subject)) == (None, AGAIN)
+
+
+def test_a_restore_is_no_erasure(offline):
+    subject = offline.subject(
+        carrying(replace(ONE, serial=7), 20, 1), Notes(replace(ONE, serial=7)).encode(), ["stale"]
+    )
+    subject.accept(carrying(ONE, 10, 1))
+    assert due(subject) == {}

@@ -100,6 +100,7 @@ class Notes:
     held: list[str] = field(default_factory=list)  # versions that the next live body is compared with; see `Marks`
     unsure: bool = False  # a handler may have written through its own client since this body
     stale: bool = False  # even the runtime's own last write may be missing from this body
+    doubt_until: float = 0.0  # until then, or until a live body, `record` may lack calls that the annotation had
     interrupted: Interruption | None = None
     retry: int | None = None  # the serial of the record whose failures are to be tried again
     schedule: Schedule = field(default_factory=Schedule)
@@ -124,7 +125,7 @@ class Notes:
         self.receipts.clear()
         self.dependents.requeued.clear()
         self.revised = self.interrupted = self.retry = None
-        self.finalizer_added_at = 0.0
+        self.finalizer_added_at = self.doubt_until = 0.0
 
     def encode(self) -> bytes:
         schedule, writes, brakes, edited = self.schedule, self.writes, self.brakes, self.schedule.edited
@@ -136,6 +137,7 @@ class Notes:
             "pending_on": writes.pending_on,
             "unsure": self.unsure,
             "stale": self.stale,
+            "doubt": self.doubt_until,
             "interrupted": self.interrupted,
             "finalized": self.finalizer_added_at,
             "retry": self.retry,
@@ -181,6 +183,7 @@ class Notes:
             held=get("held", []),
             unsure=get("unsure", False),
             stale=get("stale", False),
+            doubt_until=get("doubt", 0.0),
             interrupted=get("interrupted") and Interruption(*get("interrupted")),
             retry=get("retry"),
             schedule=Schedule(get("resumed", {}), tuple(get("poked", ())), get("ticks", {}), edited),
