@@ -7,12 +7,10 @@ from collections.abc import Iterable
 
 from oarlock._declaring.handlers import Handler
 from oarlock.common.errors import UsageError
-from oarlock.common.kube.api import Api
-from oarlock.common.kube.discovery import Discovery
 from oarlock.common.kube.errors import ApiError, Conflict, Forbidden
-from oarlock.common.options import Options
 from oarlock.common.resources import Json, Resource
 from oarlock.web.admission.webhooks import CONFIGURATIONS, build, slugs
+from oarlock.workers.program.program import Program
 
 logger = logging.getLogger(__name__)
 
@@ -20,12 +18,12 @@ _REDISCOVER = 30.0
 
 
 class Registrar:
-    def __init__(self, api: Api, options: Options, handlers: list[Handler], name: str, client: Json) -> None:
-        self._api = api
-        self._options = options
+    def __init__(self, program: Program, handlers: list[Handler], name: str, client: Json) -> None:
+        self._api = program.api
+        self._options = program.options
         self._name = name
         self._client = client
-        self._discovery = Discovery(api)
+        self._discovery = program.new_discovery()
         self._discovered = 0.0
         self._slugs = slugs(handlers)
         self._matched: dict[Handler, list[Resource]] = {handler: [] for handler in handlers}

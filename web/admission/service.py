@@ -60,7 +60,7 @@ def serving(program: Program, flags: WebhookFlags | None = None) -> Iterator[Non
         registrar = None
         if placement.managed:
             client = placement.client(server.address.port)
-            registrar = Registrar(program.api, options, handlers, placement.managed, client)
+            registrar = Registrar(program, handlers, placement.managed, client)
         else:
             logger.warning(
                 "The API server calls these handlers only if a webhook configuration of yours leads here."

@@ -112,11 +112,15 @@ class Program:
         pace_clients(credentials.server, throttle)
         new_api = self._home.new_api if self._home else Api
         self.api = new_api(credentials, metrics=self.metrics, pool_size=self.options.threads, throttle=throttle)
-        self.discovery = Discovery(self.api, partial(is_in_use, self.api, self._store, self.options))
+        self.discovery = self.new_discovery()
         self.services.start(self.api, self.discovery, self._store, self.options, self.settings)
         self.catalog = Catalog(
             self.registry.handlers, self.discovery, self.options, self.affinity, self.settings.finalizer
         )
+
+    def new_discovery(self) -> Discovery:
+        """One that takes an ambiguous name for the kind that the operator has been handling."""
+        return Discovery(self.api, partial(is_in_use, self.api, self._store, self.options))
 
     def discover(self) -> None:
         """Find the kinds that the handlers are for now, and start their metrics."""

@@ -68,6 +68,37 @@ def test_the_configuration_is_repaired_follows_kinds_and_is_withdrawn(crd, fleet
     assert list(webhooks()) == ["check-size"]
 
 
+def test_a_name_that_has_become_ambiguous_keeps_its_webhook_after_a_restart(crd, fleet):
+    plural = unique("gadget").replace("-", "") + "s"
+    gadgets = crd(plural)
+    fleet.write(
+        """
+        import oarlock
+
+        @oarlock.on.create($plural)
+        def make(**_):
+            pass
+
+        @oarlock.on.validate($plural)
+        def check_size(spec, **_):
+            if spec.get("size", 0) > 10:
+                raise oarlock.AdmissionError("too large", code=422)
+        """,
+        plural=plural,
+    )
+    run = fleet.run(webhook_config=fleet.name)
+    eventually(lambda: is_refused(gadgets))
+    gadgets.create("small", spec={"size": 1})
+    eventually(lambda: gadgets.state("small") == "Ready")
+    assert run.terminate() == 0
+    eventually(lambda: not is_refused(gadgets))
+
+    rival = crd(plural)
+    fleet.run(webhook_config=fleet.name)
+    eventually(lambda: is_refused(gadgets))
+    assert not is_refused(rival)
+
+
 def test_replicas_have_one_writer_and_share_a_bundle(crd, fleet, configurations, http_relay):
     write(fleet, crd(), later="pods.nowhere.example")
     flags = {"bind": 0, "webhook_bind": 0, "webhook_service": "ns/hooks:8443"}
