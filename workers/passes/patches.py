@@ -1,26 +1,20 @@
 """What one write sends: a handler's patch, the record and the finalizer, and on what condition."""
 
 import enum
-import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from datetime import UTC, datetime
 from typing import NamedTuple
 
-from oarlock._declaring.handlers import Trigger
-from oarlock._helpers.conditions import with_condition
 from oarlock.common.errors import OarlockError
 from oarlock.common.jsonable import dig, merge, merge_diff
 from oarlock.common.kube.errors import ApiError, Conflict, NotFound, Unreachable
 from oarlock.common.resources import Json
-from oarlock.workers.passes import json_patch
-from oarlock.workers.progress import codec, stamps
+from oarlock.workers.passes import bookkeeping, json_patch
+from oarlock.workers.progress import stamps
 from oarlock.workers.progress.agenda import Agenda
 from oarlock.workers.progress.choice import annotation
 from oarlock.workers.progress.inputs import Inputs, within_essence
-from oarlock.workers.progress.notes import RESTORE_MEMORY
 from oarlock.workers.progress.outcome import Outcome, describe
-from oarlock.workers.progress.record import Cause, Record, State
+from oarlock.workers.progress.record import Record
 from oarlock.workers.subject import Subject
 
 _MOST_CONFLICTS = 10
@@ -93,13 +87,13 @@ class Write:
         wanted, outcome = self._wanted_by_handler()
         inputs = subject.inputs if wanted is body else subject.inputs_of(wanted)
         agenda = subject.reschedule(folded(subject, outcome, inputs), inputs)
-        self._finalizers = self._wanted_finalizers(wanted["metadata"], agenda)
+        self._finalizers = bookkeeping.wanted_finalizers(subject, wanted["metadata"], agenda, self._has_daemons)
         if self._refusal:
             if self._finalizers is None:
                 raise self._refusal
             return self._finalizer_alone(agenda)
         if subject.kind.ready:
-            wanted = self._with_ready_condition(wanted, agenda)
+            wanted = bookkeeping.with_ready_condition(wanted, agenda, self.status_apart)
 
         patch = merge_diff(body, wanted) if wanted is not body else {}
         if self.status_apart and "status" in patch:
@@ -107,14 +101,19 @@ class Write:
             if not self._status_sent:
                 return self._request(status, status, "status")
 
-        own, record, text = self._bookkeeping(wanted["metadata"], agenda, inputs)
+        own, record, text = bookkeeping.changes(subject, wanted["metadata"], agenda, inputs, self._finalizers)
         if not patch and not own:
             if not self._confirmed and (outcome.patch or self._outcome.fns):
                 self._behind = True  # this body already has the patch, but the handler may have changed the live one
                 return None
             if outcome.entry is not None:
                 subject.record = agenda.record  # as stored: the outcome has settled a retry or an interruption
-        elif patch or outcome.entry is not None or self._only_stamps(own) or self._may_restore(agenda.record):
+        elif (
+            patch
+            or outcome.entry is not None
+            or self._only_stamps(own)
+            or bookkeeping.may_restore(subject, agenda.record)
+        ):
             self._sent = _Sent(outcome, agenda, own, record, text)
             metadata = {**patch.get("metadata", {}), **own}
             if "annotations" in own:
@@ -146,7 +145,7 @@ class Write:
             self._status_sent = True
             return
         if "finalizers" in sent.own and not subject.has_finalizer:
-            self._report_lost_clean_up(sent.agenda)
+            bookkeeping.report_lost_clean_up(subject, sent.agenda)
         if self._refusal:
             raise self._refusal
         outcome = sent.outcome
@@ -244,19 +243,6 @@ class Write:
         self._sent = _Sent(NO_OUTCOME, agenda, own, None, None)
         return self._request({"metadata": own}, {})
 
-    def _report_lost_clean_up(self, agenda: Agenda) -> None:
-        """Our finalizer has gone. Say so if that is because filters rule out every delete handler."""
-        kind = self._subject.kind
-        ids = {handler.id for handler in kind.of(Trigger.DELETE) if not handler.optional}
-        called = agenda.record and any(agenda.record.entry(id).done == Cause.DELETE for id in ids)
-        if ids and not called and not any(task.handler.id in ids for task in agenda.tasks):
-            # A daemon may be all that the finalizer was ever there for.
-            log = self._subject.logger.info if kind.of(Trigger.DAEMON) else self._subject.logger.warning
-            log(
-                "Our finalizer is removed, as the filters of %s no longer match. A deletion brings no clean-up.",
-                ", ".join(map(repr, sorted(ids))),
-            )
-
     def _wanted_by_handler(self) -> tuple[Json, Outcome]:
         body = self._subject.body
         try:
@@ -275,92 +261,9 @@ class Write:
             raise PatchRejected("its patch leaves the metadata invalid. Annotations must be strings, and the UID stays")
         return wanted, outcome
 
-    def _bookkeeping(self, metadata: Json, agenda: Agenda, inputs: Inputs) -> tuple[Json, Record | None, str | None]:
-        """Our own changes to the metadata; and the record and its text, if that is among them."""
-        subject, names = self._subject, self._names
-        if not subject.kind.recorded or subject.unreadable:
-            return self._flag_unreadable(metadata), None, None
-        changes: Json = {}
-        present: dict[str, str] = metadata.get("annotations") or {}
-        record, text = agenda.record, None
-        if record:
-            annotations: dict[str, str | None] = {names.state: record.state, names.marker: "yes"}
-            annotations[names.stamps] = stamps.encode(stamps.of(inputs))
-            wiped = present.get(names.progress) != annotation(subject.body, names)
-            if record != subject.stored or wiped:
-                record = replace(record, serial=(subject.notes.record.serial if subject.notes.record else 0) + 1)
-                text = annotations[names.progress] = codec.encode(record, codec.budget_beside(present, names.progress))
-            if annotations := {key: value for key, value in annotations.items() if present.get(key) != value}:
-                changes["annotations"] = annotations
-        if self._finalizers is not None:
-            changes["finalizers"] = self._finalizers
-        return changes, record if text else None, text
-
-    def _wanted_finalizers(self, metadata: Json, agenda: Agenda) -> list[str] | None:
-        """None if they stay as they are."""
-        subject, names = self._subject, self._names
-        if not subject.kind.recorded or subject.unreadable:
-            return None
-        finalizers: list[str] = metadata.get("finalizers") or []
-        keep = agenda.finalizer or self._has_daemons()
-        others = [name for name in finalizers if name not in subject.finalizers]
-        if subject.deleting:  # nothing can be added now, not even in exchange
-            wanted = finalizers if keep else others
-        elif keep:
-            wanted = finalizers if set(finalizers) - set(others) == {names.finalizer} else [*others, names.finalizer]
-        else:
-            wanted = others
-        return None if wanted == finalizers else wanted
-
-    def _flag_unreadable(self, metadata: Json) -> Json:
-        shown = dig(metadata, ("annotations", self._names.state))
-        unreadable = self._subject.unreadable
-        # A later release that can read the record keeps the state itself, and would put it back.
-        if unreadable and not unreadable.future and shown != State.FAILED:
-            return {"annotations": {self._names.state: State.FAILED}}
-        return {}
-
     def _annotation_changes(self, wanted: Json) -> Json:
         path = ("metadata", "annotations")
         return merge_diff(dig(self._subject.body, path) or {}, dig(wanted, path) or {})
-
-    def _may_restore(self, record: Record | None) -> bool:
-        """A write that only repeats an earlier one is a fight with whatever undid that, and slows down."""
-        subject, notes, now = self._subject, self._subject.notes.writes, time.time()
-        if subject.deleting or record is None or record != subject.notes.record or not subject.notes.record.serial:
-            return True
-        if now - notes.restored > RESTORE_MEMORY:
-            notes.restores = 0
-        if now < notes.next_restore:
-            return False
-        notes.restores, notes.restored = notes.restores + 1, now
-        if record != subject.stored:
-            subject.logger.warning(
-                "Its progress is being erased: %s is missing, damaged or out of date, and is restored from Redis."
-                " Have whatever rewrites this object leave that annotation alone.",
-                self._names.progress,
-            )
-        return True
-
-    def _with_ready_condition(self, wanted: Json, agenda: Agenda) -> Json:
-        record = agenda.record
-        state = record.state if record else None
-        conditions, generation = dig(wanted, ("status", "conditions")), wanted["metadata"].get("generation")
-        if record and state in (None, State.READY) and agenda.overlooked:
-            if not any(dig(condition, "type") == "Ready" for condition in conditions or ()):
-                return wanted
-            status, reason, message = None, "Filtered", "The reconciler's filters rule the object out."
-            generation = None
-        elif state is None or (state is State.READY and agenda.unfinished):
-            return wanted
-        else:
-            status, reason, message = state is State.READY, state, agenda.reason or ""
-        arguments = ("Ready", status, reason, message)
-        updated = with_condition(conditions, *arguments, generation, datetime.now(UTC))
-        if updated != conditions and generation and not self.status_apart:
-            # Without the subresource, this very write raises the generation.
-            updated = with_condition(conditions, *arguments, generation + 1, datetime.now(UTC))
-        return {**wanted, "status": {**(wanted.get("status") or {}), "conditions": updated}}
 
 
 def folded(subject: Subject, outcome: Outcome, inputs: Inputs) -> Record | None:

@@ -105,7 +105,7 @@ class Notes:
     retry: int | None = None  # the serial of the record whose failures are to be tried again
     schedule: Schedule = field(default_factory=Schedule)
 
-    writes: Writes = field(default_factory=Writes)  # writer.py, and its patches.py
+    writes: Writes = field(default_factory=Writes)  # writer.py, and its bookkeeping.py
     brakes: Brakes = field(default_factory=Brakes)  # brakes.py
     dependents: Dependents = field(default_factory=Dependents)  # dependents.py
     sighted: Sighting | None = None  # on_event.py
